@@ -1,0 +1,28 @@
+ifneq ($(filter check check-% demo bench lint format,$(MAKECMDGOALS)),)
+include scripts/targets.mk
+else
+
+MODULE_big = streamwin
+OBJS = $(patsubst %.c,%.o,$(wildcard src/*.c src/*/*.c))
+EXTENSION = streamwin
+DATA = $(wildcard sql/streamwin--*.sql)
+PGFILEDESC = "streamwin - event-time windows over ordinary tables"
+
+REGRESS = $(sort $(basename $(notdir $(filter-out $(DATA),$(wildcard sql/*.sql)))))
+REGRESS_OPTS = --load-extension=streamwin
+ISOLATION = $(sort $(basename $(notdir $(wildcard test/isolation/specs/*.spec))))
+ISOLATION_OPTS = --inputdir=test/isolation --load-extension=streamwin
+
+PG_CPPFLAGS = -Isrc
+PG_CFLAGS = -fvisibility=hidden -ftree-vectorize
+
+# Bitcode serves only to inline functions into queries, which ours never are.
+override with_llvm = no
+
+PG_CONFIG ?= pg_config
+PGXS := $(shell $(PG_CONFIG) --pgxs)
+include $(PGXS)
+
+$(OBJS): $(wildcard src/*/*.h)
+
+endif

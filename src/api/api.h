@@ -1,0 +1,39 @@
+/*
+ * api.h
+ *	  What the SQL-callable functions share.
+ */
+#ifndef STREAMWIN_API_H
+#define STREAMWIN_API_H
+
+#include "nodes/parsenodes.h"
+
+#include "catalog/stream.h"
+#include "catalog/window.h"
+#include "compat/compat.h"
+
+/* arguments.c */
+extern void api_begin_change(FunctionCallInfo fcinfo);
+extern Datum api_required(FunctionCallInfo fcinfo, const char *name);
+extern void api_copy_options(FunctionCallInfo fcinfo, CatalogRow *row);
+extern void api_require_option(const CatalogRow *row, const char *name);
+extern void api_check_owner(Oid relid);
+extern CatalogRow *api_stream(Oid relid, LOCKMODE mode);
+extern CatalogRow *api_window(Oid relid, LOCKMODE mode);
+extern void api_execute(const char *format, ...) pg_attribute_printf(1, 2);
+
+/* stream.c */
+extern char *stream_check_source(const Stream *stream, const char *source);
+extern void stream_require_unread(const CatalogRow *stream, const char *what);
+extern void stream_remove(CatalogRow *stream);
+
+/* window.c */
+extern void window_remove(CatalogRow *window, DropBehavior behavior);
+
+/* relations.c */
+extern void window_create_relations(CatalogRow *window, text *qualified_name,
+									const char *query);
+
+/* utility.c */
+extern void utility_init(void);
+
+#endif /* STREAMWIN_API_H */

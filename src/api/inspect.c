@@ -1,0 +1,234 @@
+/*
+ * inspect.c
+ *	  Reading a window's state and plan: the live view, the sources view, the
+ *	  backlog and explain().
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "catalog/pg_authid.h"
+#include "funcapi.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/rls.h"
+#include "utils/snapmgr.h"
+#include "utils/tuplestore.h"
+
+#include "api/api.h"
+#include "engine/engine.h"
+#include "sink/sink.h"
+
+typedef struct LiveOutput
+{
+	Output output;
+	ReturnSetInfo *result;
+	int natts;
+	AttrNumber *attnums;
+	Datum *values;
+	bool *nulls;
+} LiveOutput;
+
+SQL_FUNCTION(streamwin_open_rows);
+SQL_FUNCTION(streamwin_window_sources);
+SQL_FUNCTION(streamwin_backlog_rows);
+SQL_FUNCTION(streamwin_explain);
+
+static bool
+can_select(Oid relid)
+{
+	return pg_class_aclcheck(relid, GetUserId(), ACL_SELECT) == ACLCHECK_OK;
+}
+
+static void
+require_select(Oid relid)
+{
+	if (!can_select(relid))
+		aclcheck_error(ACLCHECK_NO_PRIV,
+					   get_relkind_objtype(get_rel_relkind(relid)),
+					   get_rel_name(relid));
+}
+
+/*
+ * Keeps the window from being dropped, without making pause_window() wait for a
+ * dashboard's transaction: dropping it drops its query.
+ */
+static Window *
+window_to_read(Oid result)
+{
+	CatalogRow *row = window_row(result);
+
+	if (row != NULL)
+		LockRelationOid(DatumGetObjectId(row_datum(row, "query")),
+						AccessShareLock);
+	return window_from_row(api_window(result, NoLock));
+}
+
+static void
+add_live_row(void *arg, Datum *values, bool *nulls)
+{
+	LiveOutput *live = arg;
+
+	for (int i = 0; i < live->natts; i++)
+	{
+		live->values[live->attnums[i] - 1] = values[i];
+		live->nulls[live->attnums[i] - 1] = nulls[i];
+	}
+	tuplestore_putvalues(live->result->setResult, live->result->setDesc,
+						 live->values, live->nulls);
+}
+
+static void
+emit_open_rows(Engine *engine, ReturnSetInfo *result)
+{
+	TupleDesc desc = result_row_desc(engine->plan->output);
+	int natts = result->setDesc->natts;
+	LiveOutput live = {{add_live_row},
+					   result,
+					   desc->natts,
+					   table_match_columns(engine->def->result, desc),
+					   palloc0(natts * sizeof(Datum)),
+					   memset(palloc(natts), true, natts)};
+
+	engine_begin(engine, &live.output);
+	engine->windower->methods->emit_open(engine->windower, DT_NOEND);
+}
+
+/* open_rows(NULL::result_table): the live view's half that is not stored. */
+Datum
+streamwin_open_rows(PG_FUNCTION_ARGS)
+{
+	Window *window =
+		window_to_read(get_typ_typrelid(get_fn_expr_argtype(fcinfo->flinfo, 0)));
+	Identity saved;
+	ListCell *cell;
+
+	require_select(window->live);
+	InitMaterializedSRF(fcinfo, 0);
+	if (RecoveryInProgress())
+		return 0;
+
+	identity_assume(window, &saved);
+	foreach(cell, catalog_rows(WINDOW_PROGRESS, GetActiveSnapshot(), window->id))
+	{
+		Engine *engine = engine_snapshot(lfirst(cell), true);
+
+		emit_open_rows(engine, (ReturnSetInfo *) fcinfo->resultinfo);
+		MemoryContextDelete(engine->context);
+	}
+	identity_restore(&saved);
+	return 0;
+}
+
+static const char *
+source_state_name(const Clock *clock, const Stream *stream, const Source *source)
+{
+	if (source->state == SOURCE_IDLE)
+		return "idle";
+	if (source->state == SOURCE_LAGGING)
+		return "lagging";
+	if (stream->max_drift != FOREVER &&
+		source->watermark >
+			time_plus(clock->times->watermark, stream->max_drift))
+		return "ahead";
+	return "active";
+}
+
+/* The names of sources are the stream's data. */
+static void
+list_sources(Clock *clock, int input, bool named, ReturnSetInfo *result)
+{
+	const Stream *stream = clock->streams[input].def;
+	ListCell *cell;
+
+	foreach(cell, source_list(clock, input))
+	{
+		Source *source = source_at(clock, lfirst_int(cell));
+		char *name = named ? source_name(clock, input, lfirst_int(cell)) : NULL;
+		Datum values[] = {
+			ObjectIdGetDatum(stream->relid),
+			name ? CStringGetTextDatum(name) : 0,
+			TimestampTzGetDatum(source->watermark),
+			CStringGetTextDatum(source_state_name(clock, stream, source))};
+		bool nulls[lengthof(values)] = {false, name == NULL};
+
+		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+	}
+}
+
+static bool
+can_watch(Oid result)
+{
+	return can_select(result) ||
+		   has_privs_of_role(GetUserId(), ROLE_PG_MONITOR);
+}
+
+Datum
+streamwin_window_sources(PG_FUNCTION_ARGS)
+{
+	Oid caller = GetUserId();
+	Window *window;
+	CatalogRow *progress;
+	Identity saved;
+	Engine *engine;
+
+	InitMaterializedSRF(fcinfo, 0);
+	if (window_row(PG_GETARG_OID(0)) == NULL || !can_watch(PG_GETARG_OID(0)))
+		return 0;
+	window = window_to_read(PG_GETARG_OID(0));
+	progress = catalog_row(WINDOW_PROGRESS, GetActiveSnapshot(), window->id, 0);
+	if (progress == NULL || !row_isnull(progress, "trouble"))
+		return 0; /* recovering it could raise the window's own error */
+
+	identity_assume(window, &saved);
+	engine = engine_snapshot(progress, false);
+	for (int i = 0; i < engine->clock->nstreams; i++)
+	{
+		const Stream *stream = engine->clock->streams[i].def;
+
+		if (stream != NULL)
+			list_sources(engine->clock, i,
+						 pg_class_aclcheck(stream->relid, caller, ACL_SELECT) ==
+								 ACLCHECK_OK &&
+							 check_enable_rls(stream->relid, caller, true) !=
+								 RLS_ENABLED,
+						 (ReturnSetInfo *) fcinfo->resultinfo);
+	}
+	MemoryContextDelete(engine->context);
+	identity_restore(&saved);
+	return 0;
+}
+
+Datum
+streamwin_backlog_rows(PG_FUNCTION_ARGS)
+{
+	CatalogRow *row = window_row(PG_GETARG_OID(0));
+	int64 backlog = 0;
+	ListCell *cell;
+
+	if (row == NULL || !can_watch(PG_GETARG_OID(0)))
+		PG_RETURN_NULL();
+	foreach(cell, catalog_rows(WINDOW_PROGRESS, GetActiveSnapshot(),
+							   row_int(row, "id")))
+	{
+		int64 rows = engine_backlog(window_from_row(row), lfirst(cell));
+
+		backlog = Max(backlog, rows);
+	}
+	PG_RETURN_INT64(backlog);
+}
+
+Datum
+streamwin_explain(PG_FUNCTION_ARGS)
+{
+	Window *window = window_to_read(PG_GETARG_OID(0));
+	Identity saved;
+	char *text;
+
+	require_select(window->result);
+	identity_assume(window, &saved);
+	text = plan_explain(plan_create(window));
+	identity_restore(&saved);
+	PG_RETURN_TEXT_P(cstring_to_text(text));
+}

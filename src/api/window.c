@@ -1,0 +1,358 @@
+/*
+ * window.c
+ *	  create_window(), pause_window(), resume_window() and drop_window().
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/dependency.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_type.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/typcache.h"
+
+#include "api/api.h"
+#include "catalog/expression.h"
+#include "engine/engine.h"
+#include "sink/table_writer.h"
+#include "window/grid.h"
+
+SQL_FUNCTION(streamwin_create_window);
+SQL_FUNCTION(streamwin_pause_window);
+SQL_FUNCTION(streamwin_resume_window);
+SQL_FUNCTION(streamwin_drop_window);
+
+static void
+refuse_option(const char *option, const char *detail, const char *hint)
+{
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("cannot use %s with this window", option),
+			errdetail_internal("%s", detail), errhint("%s", hint));
+}
+
+/* The fields of a window_spec are columns of window_def. */
+static void
+copy_spec(Datum spec, CatalogRow *row)
+{
+	HeapTupleHeader tuple = DatumGetHeapTupleHeader(spec);
+	TupleDesc desc =
+		lookup_rowtype_tupdesc_copy(HeapTupleHeaderGetTypeId(tuple), -1);
+
+	for (int i = 0; i < desc->natts; i++)
+	{
+		bool isnull;
+		Datum value = GetAttributeByNum(tuple, (AttrNumber) (i + 1), &isnull);
+
+		if (!isnull)
+			row_set(row, NameStr(TupleDescAttr(desc, i)->attname), value);
+	}
+}
+
+static void
+refuse_upstream(const Window *upstream, const char *detail, const char *hint)
+{
+	ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("window query cannot read the results of window \"%s\"",
+				   upstream->name),
+			errdetail_internal("%s", detail), errhint("%s", hint));
+}
+
+/*
+ * A result table is registered as a stream when a window first reads it.  The
+ * lock stops the upstream window until we commit, so that it passes on exactly
+ * the rows that our backfill lacks.
+ */
+static Stream *
+stream_of_results(Oid relid)
+{
+	Window *upstream = window_from_row(api_window(relid, ExclusiveLock));
+	CatalogRow *options;
+
+	if (upstream->allowed_lateness > 0)
+		refuse_upstream(
+			upstream,
+			"It has allowed_lateness, and corrections are not passed downstream.",
+			"Raise the stream's out_of_orderness instead, or read the stream itself.");
+	if (upstream->parallelism > 1)
+		refuse_upstream(upstream, "Its parallelism is more than 1.",
+						"Read the stream itself.");
+	if (stream_row(relid) != NULL)
+		return stream_find(relid);
+
+	options = stream_register(relid, upstream->id);
+	row_set_string(options, "time_column", "window_end");
+	row_set_string(options, "timezone", lsecond(upstream->settings));
+	row_set_string(options, "on_update", "ignore");
+	catalog_store(options);
+	return stream_find(relid);
+}
+
+/* Notes which relations of the query are streams, and returns the first. */
+static Stream *
+register_inputs(const CatalogRow *window)
+{
+	Stream *first = NULL;
+	List *relations;
+	ListCell *cell;
+
+	plan_read_query(DatumGetObjectId(row_datum(window, "query")), &relations);
+	foreach(cell, relations)
+	{
+		Oid relid = lfirst_oid(cell);
+		CatalogRow *input = catalog_new_row(WINDOW_INPUT);
+		Stream *stream;
+
+		if (stream_row(relid) == NULL && window_row(relid) == NULL)
+			continue;
+		plan_check_access(relid);
+		stream = window_row(relid) != NULL ? stream_of_results(relid) :
+											 stream_find(relid);
+		first = first != NULL ? first : stream;
+
+		row_set(input, "window_id", row_datum(window, "id"));
+		row_set(input, "stream_id", Int64GetDatum(stream->id));
+		catalog_store(input);
+		CacheInvalidateRelcacheByRelid(relid);
+	}
+	if (first == NULL)
+		plan_refuse_without_stream();
+	return first;
+}
+
+/* Resolves what the spec leaves to the stream and the moment of creation. */
+static Window *
+complete_spec(CatalogRow *row, const Stream *stream)
+{
+	Window *window;
+
+	if (row_isnull(row, "timezone"))
+		row_set_string(row, "timezone", pg_get_timezone_name(stream->zone));
+	window = window_from_row(row);
+	if (!window_is_keyed(window) && row_isnull(row, "origin"))
+		row_set(row, "origin",
+				TimestampTzGetDatum(grid_default_origin(
+					window, zone_by_name(row_string(row, "timezone")))));
+
+	if (window->key != NULL)
+		row_set_string(row, "key",
+					   expression_deparse(stream->relid,
+										  expression_parse_list(stream->relid,
+																"key",
+																window->key)));
+	if (window->fire_when != NULL)
+		row_set_string(row, "fire_when",
+					   expression_deparse(stream->relid,
+										  list_make1(expression_parse(
+											  stream->relid, "fire_when",
+											  window->fire_when, BOOLOID))));
+	return window_from_row(row);
+}
+
+static void
+check_options(const Window *window)
+{
+	if (window->key != NULL && !window_is_keyed(window))
+		refuse_option("key",
+					  "Only session, count and global windows have keys of their own.",
+					  "Use GROUP BY in the query.");
+	if (window->allowed_lateness > 0 && window->kind > WINDOW_SESSION)
+		refuse_option("allowed_lateness",
+					  "No row is late for a count or global window.",
+					  "Leave it out.");
+	if (window->parallelism < 1 || window->parallelism > MAX_LANES)
+		refuse_option("that parallelism",
+					  psprintf("It must be between 1 and %d.", MAX_LANES),
+					  "Use about as many workers as there are idle cores.");
+}
+
+static void
+check_parallelism(const QueryPlan *plan)
+{
+	bool by_key = window_is_keyed(plan->window) || plan->direct;
+
+	for (int k = 0; by_key && k < plan->nkeys; k++)
+		by_key = key_hash_is_portable(&plan->keys[k]) &&
+				 (window_is_keyed(plan->window) || plan->key_outputs[k] >= 0);
+	if (plan->window->parallelism > 1 && (!by_key || plan->nkeys == 0))
+		refuse_option(
+			"parallelism",
+			"Workers share a window by key, so each result row must come from one key.",
+			"Use an incremental query that selects its GROUP BY columns, with nothing but HAVING above it.");
+}
+
+static void
+record_columns(const QueryPlan *plan)
+{
+	for (int i = 0; i < plan->ninputs; i++)
+	{
+		PlanInput *input = &plan->inputs[i];
+		CatalogRow *row = catalog_row(WINDOW_INPUT, NULL, plan->window->id,
+									  input->stream->id);
+		Datum *ids = palloc(bms_num_members(input->columns) * sizeof(Datum));
+		int n = 0;
+
+		for (int attnum = 0;
+			 (attnum = bms_next_member(input->columns, attnum)) > 0;)
+			ids[n++] =
+				Int32GetDatum(stream_column(input->stream, (AttrNumber) attnum)
+								  ->id);
+		row_set_array(row, "columns", ids, NULL, n);
+		catalog_store(row);
+	}
+}
+
+/* Plans the window as a worker will, so that a wrong definition fails now. */
+static void
+try_out(const Window *window)
+{
+	Identity saved;
+	QueryPlan *plan;
+
+	identity_assume(window, &saved);
+	plan = plan_create(window);
+	check_parallelism(plan);
+	firing_check(plan);
+	identity_restore(&saved);
+	record_columns(plan);
+}
+
+Datum
+streamwin_create_window(PG_FUNCTION_ARGS)
+{
+	bool backfill = DatumGetBool(api_required(fcinfo, "backfill"));
+	CatalogRow *row;
+	Stream *stream;
+	Window *window;
+
+	api_begin_change(fcinfo);
+	row = catalog_new_row(WINDOW_DEF);
+	row_set(row, "id", Int64GetDatum(catalog_nextval(OBJECT_IDS)));
+	row_set(row, "paused", BoolGetDatum(false));
+	copy_spec(api_required(fcinfo, "spec"), row);
+	api_copy_options(fcinfo, row);
+	api_require_option(row, "allowed_lateness");
+	api_require_option(row, "parallelism");
+	check_options(window_from_row(row));
+
+	window_create_relations(row, DatumGetTextPP(api_required(fcinfo, "name")),
+							TextDatumGetCString(api_required(fcinfo, "query")));
+	stream = register_inputs(row);
+	row_set_strings(row, "settings",
+					identity_current_settings(pg_get_timezone_name(stream
+																	   ->zone)));
+	window = complete_spec(row, stream);
+	try_out(window);
+
+	backfill_create(row, window, backfill);
+	catalog_store(row);
+	progress_create(window_from_row(row));
+	windows_changed();
+	PG_RETURN_VOID();
+}
+
+static CatalogRow *
+window_to_change(FunctionCallInfo fcinfo)
+{
+	Oid relid = DatumGetObjectId(api_required(fcinfo, "name"));
+
+	api_begin_change(fcinfo);
+	api_check_owner(relid);
+	return api_window(relid, ExclusiveLock);
+}
+
+static Datum
+set_paused(FunctionCallInfo fcinfo, bool paused)
+{
+	CatalogRow *row = window_to_change(fcinfo);
+
+	row_set(row, "paused", BoolGetDatum(paused));
+	catalog_store(row);
+	windows_changed();
+	PG_RETURN_VOID();
+}
+
+Datum
+streamwin_pause_window(PG_FUNCTION_ARGS)
+{
+	return set_paused(fcinfo, true);
+}
+
+Datum
+streamwin_resume_window(PG_FUNCTION_ARGS)
+{
+	return set_paused(fcinfo, false);
+}
+
+static void
+drop_relation(const CatalogRow *window, const char *column,
+			  DropBehavior behavior)
+{
+	ObjectAddress address;
+
+	ObjectAddressSet(address, RelationRelationId,
+					 DatumGetObjectId(row_datum(window, column)));
+	if (get_rel_name(address.objectId) != NULL)
+		performDeletion(&address, behavior, 0);
+}
+
+/* A result table is a stream only as long as some window reads it. */
+static void
+release_input(CatalogRow *input)
+{
+	int32 id = (int32) row_int(input, "stream_id");
+	CatalogRow *stream = catalog_row(STREAM_DEF, NULL, id, ANY_KEY);
+	Oid relid = stream != NULL ? DatumGetObjectId(row_datum(stream, "relid")) :
+								 InvalidOid;
+
+	catalog_delete(input);
+	if (get_rel_name(relid) == NULL)
+		return;
+	CacheInvalidateRelcacheByRelid(relid);
+	if (!row_isnull(stream, "upstream"))
+	{
+		window_lock((int32) row_int(stream, "upstream"), ExclusiveLock, true);
+		if (windows_reading(id) == NIL)
+			stream_unregister(stream);
+	}
+}
+
+/*
+ * Removes a locked window and its views.  Some of its relations may have been
+ * dropped already.
+ */
+void
+window_remove(CatalogRow *window, DropBehavior behavior)
+{
+	int32 id = (int32) row_int(window, "id");
+	ListCell *cell;
+
+	foreach(cell, catalog_rows(WINDOW_INPUT, NULL, id))
+		release_input(lfirst(cell));
+	progress_delete(id);
+	blob_delete(backfill_blob(window), PG_INT64_MAX);
+	catalog_delete(window);
+	windows_changed();
+
+	drop_relation(window, "live", behavior);
+	drop_relation(window, "query", behavior);
+}
+
+Datum
+streamwin_drop_window(PG_FUNCTION_ARGS)
+{
+	bool drop_tables = DatumGetBool(api_required(fcinfo, "drop_tables"));
+	CatalogRow *row = window_to_change(fcinfo);
+	Oid result = DatumGetObjectId(row_datum(row, "result"));
+	CatalogRow *stream = stream_row(result);
+
+	if (stream != NULL)
+		stream_require_unread(stream, "window");
+	window_remove(row, DROP_RESTRICT);
+	if (drop_tables)
+		api_execute("DROP TABLE %s, %s", table_sql_name(result),
+					table_sql_name(DatumGetObjectId(row_datum(row, "late"))));
+	PG_RETURN_VOID();
+}

@@ -1,0 +1,79 @@
+/*
+ * window.h
+ *	  Window definitions, and the locks that guard them.
+ */
+#ifndef STREAMWIN_WINDOW_H
+#define STREAMWIN_WINDOW_H
+
+#include "storage/lockdefs.h"
+
+#include "catalog/duration.h"
+
+/* The most windows that one row may belong to. */
+#define MAX_WINDOWS_PER_ROW 100000
+
+typedef enum WindowKind
+{
+	WINDOW_TUMBLE,
+	WINDOW_HOP,
+	WINDOW_CUMULATE,
+	WINDOW_SESSION,
+	WINDOW_COUNT,
+	WINDOW_GLOBAL
+} WindowKind;
+
+typedef struct Window
+{
+	int32 id;
+	char *name;
+	Oid result;
+	Oid late;
+	Oid live;
+	Oid query;
+	List *streams; /* their ids, ascending */
+
+	WindowKind kind;
+	int64 size;	 /* in microseconds, months or rows; a session's gap */
+	int64 slide; /* in the same unit; a cumulate's step */
+	bool months;
+	TimestampTz origin;
+	pg_tz *zone; /* NULL if the windows do not follow a wall clock */
+	Duration ttl;
+	char *fire_when;
+	char *key;
+
+	Duration allowed_lateness;
+	Duration emit_every;
+	Duration emit_when_stalled;
+	int parallelism;
+	List *settings; /* names and values in turn */
+	bool paused;
+
+	/* Where it joined the log; see backfill.c. */
+	int64 first_commit;
+	bytea *backfill;
+	int64 *backfilled; /* ascending */
+	int nbackfilled;
+} Window;
+
+/* Does each key have windows of its own? */
+static inline bool
+window_is_keyed(const Window *window)
+{
+	return window->kind >= WINDOW_SESSION;
+}
+
+extern Window *window_from_row(const CatalogRow *row);
+extern Window *window_load(int32 id);
+extern CatalogRow *window_row(Oid result);
+extern List *windows_reading(int32 stream);
+extern CatalogRow *window_reading_column(List *readers, int column_id);
+extern void windows_changed(void);
+
+extern bool window_lock(int32 id, LOCKMODE mode, bool wait);
+extern bool window_locked_by_me(int32 id);
+extern bool window_lock_state(int32 id, int part, LOCKMODE mode, bool wait);
+extern void window_unlock_state(int32 id, int part, LOCKMODE mode);
+extern bool log_lock_trimming(LOCKMODE mode, bool wait);
+
+#endif /* STREAMWIN_WINDOW_H */

@@ -1,0 +1,459 @@
+/*
+ * clock.c
+ *	  The rules that move a window's watermark.
+ */
+#include "postgres.h"
+
+#include "clock/clock.h"
+#include "shmem/writers.h"
+
+static Ref
+create_state(Arena *arena, int nstreams)
+{
+	Ref ref = arena_alloc0(arena, offsetof(ClockState, streams) +
+									  nstreams * sizeof(StreamClock));
+	ClockState *state = arena_at(arena, ref);
+
+	state->times.watermark = state->times.leader = state->times.first_leader =
+		state->times.now = DT_NOBEGIN;
+	for (int i = 0; i < nstreams; i++)
+	{
+		state->streams[i].whole = arena_alloc0(arena, sizeof(Source));
+		((Source *) arena_at(arena, state->streams[i].whole))->watermark =
+			DT_NOBEGIN;
+	}
+	return ref;
+}
+
+/* Opens the clock at *state, first creating it if that is 0. */
+Clock *
+clock_open(Arena *arena, Ref *state, int nstreams)
+{
+	Clock *clock = palloc0(sizeof(Clock));
+	ClockState *stored;
+
+	if (*state == 0)
+		*state = create_state(arena, nstreams);
+	stored = arena_at(arena, *state);
+
+	clock->arena = arena;
+	clock->times = &stored->times;
+	clock->nstreams = nstreams;
+	clock->streams = palloc0(nstreams * sizeof(ClockStream));
+	for (int i = 0; i < nstreams; i++)
+	{
+		ClockStream *stream = &clock->streams[i];
+
+		stream->state = &stored->streams[i];
+		stream->sources =
+			(GroupTable){arena, &stream->state->index, &stream->layout};
+	}
+	return clock;
+}
+
+/* Supplies the options that the stream's state was built under. */
+void
+clock_attach_stream(Clock *clock, int index, const Stream *def)
+{
+	ClockStream *stream = &clock->streams[index];
+	StreamColumn *column = def->source_column;
+
+	stream->def = def;
+	if (column != NULL)
+		key_type_init(&stream->key, column->type, column->collation);
+	group_layout_init(&stream->layout, sizeof(Source), &stream->key,
+					  column != NULL);
+
+	clock->timed = false;
+	for (int i = 0; i < clock->nstreams; i++)
+	{
+		def = clock->streams[i].def;
+		clock->timed |=
+			def != NULL && (def->time_column == NULL ||
+							def->idle_timeout != FOREVER || def->idle_advance);
+	}
+}
+
+/*
+ * Switches a stream to new options.  Uptime is not kept while nothing depends
+ * on it, so every source's idle timeout starts afresh.
+ */
+void
+clock_alter_stream(Clock *clock, int index, const Stream *def)
+{
+	ClockStream *stream = &clock->streams[index];
+	StreamClock *state = stream->state;
+	int32 column = def->source_column != NULL ? def->source_column->id : 0;
+	ListCell *cell;
+
+	if (stream->def == NULL || column != state->source_column)
+	{
+		group_delete_all(&stream->sources);
+		state->by_watermark = state->by_arrival = 0;
+		state->source_column = column;
+		source_at(clock, state->whole)->state = SOURCE_UNSEEN;
+		source_arrived(clock, index, state->whole, DT_NOBEGIN);
+	}
+	clock_attach_stream(clock, index, def);
+
+	foreach(cell, source_list(clock, index))
+	{
+		if (source_at(clock, lfirst_int(cell))->state != SOURCE_IDLE)
+			source_arrived(clock, index, lfirst_int(cell), DT_NOBEGIN);
+	}
+	foreach(cell, def->sources)
+	{
+		Ref source = source_named(clock, index, lfirst(cell));
+
+		if (source_at(clock, source)->state == SOURCE_UNSEEN)
+			source_arrived(clock, index, source, DT_NOBEGIN);
+	}
+}
+
+/* Time between two epochs is downtime, and does not count as uptime. */
+void
+clock_set_time(Clock *clock, TimestampTz now, TimestampTz epoch)
+{
+	ClockTimes *times = clock->times;
+
+	if (times->epoch != epoch)
+	{
+		times->epoch = epoch;
+		times->now = Max(times->now, Max(now, epoch));
+	}
+	if (now > times->now)
+	{
+		times->uptime += now - times->now;
+		times->now = now;
+	}
+}
+
+/*
+ * Takes note of a batch of rows.  sources is NULL without a source column, and
+ * marks is NULL without a watermark expression.
+ */
+void
+clock_observe(Clock *clock, int index, const Vector *sources,
+			  const Vector *times, const Vector *marks, int n)
+{
+	const Stream *def = clock->streams[index].def;
+	Ref whole = clock->streams[index].state->whole;
+	TimestampTz cap = def->max_future == FOREVER ? DT_NOEND : clock->times->now;
+	TimestampTz horizon = time_plus(cap, def->max_future);
+	Ref *refs;
+
+	if (def->time_column == NULL || def->upstream != 0)
+		return; /* the clock or the upstream window moves these */
+
+	if (sources == NULL && marks == NULL && times->nulls == NULL)
+	{
+		TimestampTz greatest = vector_greatest(times, n);
+
+		if (greatest <= horizon)
+		{
+			source_arrived(clock, index, whole,
+						   time_minus(Min(greatest, cap),
+									  def->out_of_orderness));
+			return;
+		}
+	}
+
+	refs =
+		sources != NULL ? source_lookup(clock, index, sources, n).refs : NULL;
+	for (int i = 0; i < n; i++)
+	{
+		Ref source = refs != NULL ? refs[i] : whole;
+		TimestampTz time = DatumGetTimestampTz(times->values[i]);
+		TimestampTz watermark = DT_NOBEGIN;
+
+		if (vector_isnull(times, i) || time > horizon)
+		{
+			if (source_at(clock, source)->state == SOURCE_UNSEEN)
+				continue;
+		}
+		else if (marks == NULL)
+			watermark = time_minus(Min(time, cap), def->out_of_orderness);
+		else if (!vector_isnull(marks, i))
+			watermark = Min(DatumGetTimestampTz(marks->values[i]), cap);
+		source_arrived(clock, index, source, watermark);
+	}
+}
+
+/* A name is ignored if alter_stream() has since removed the source column. */
+static List *
+addressed_sources(Clock *clock, int index, const char *name)
+{
+	if (name == NULL || clock->streams[index].def->source_column == NULL)
+		return source_list(clock, index);
+	return list_make1_int((int) source_named(clock, index, name));
+}
+
+void
+clock_heartbeat(Clock *clock, int index, const char *source,
+				TimestampTz watermark)
+{
+	Source *whole = source_at(clock, clock->streams[index].state->whole);
+	ListCell *cell;
+
+	foreach(cell, addressed_sources(clock, index, source))
+		source_arrived(clock, index, lfirst_int(cell), watermark);
+	if (source == NULL)
+		whole->watermark = Max(whole->watermark, watermark);
+}
+
+void
+clock_mark_idle(Clock *clock, int index, const char *source)
+{
+	ListCell *cell;
+
+	foreach(cell, addressed_sources(clock, index, source))
+		source_set_state(clock, index, lfirst_int(cell), SOURCE_IDLE);
+}
+
+static void
+expire_sources(Clock *clock, int index)
+{
+	ClockStream *stream = &clock->streams[index];
+	Ref *tree = &stream->state->by_arrival;
+	int64 silent_since = clock->times->uptime - stream->def->idle_timeout;
+
+	while (tree_first_key(clock->arena, *tree) <= silent_since)
+	{
+		Ref node = tree_first(clock->arena, *tree);
+		Ref source = OWNER_REF(node, Source, by_arrival);
+		int64 last_arrival = source_at(clock, source)->last_arrival;
+
+		if (last_arrival <= silent_since)
+			source_set_state(clock, index, source, SOURCE_IDLE);
+		else
+			tree_move(clock->arena, tree, node, last_arrival);
+	}
+}
+
+/* A source with no rows yet lags from where the leader started. */
+static bool
+is_lagging(const Clock *clock, const Stream *def, TimestampTz watermark)
+{
+	const ClockTimes *times = clock->times;
+
+	if (watermark == DT_NOBEGIN)
+		watermark = times->first_leader;
+	return def->max_lag != FOREVER && watermark < times->leader &&
+		   watermark <= time_minus(times->leader, def->max_lag);
+}
+
+/* The source of this stream that holds the watermark, or NULL. */
+static Source *
+slowest_source(Clock *clock, int index)
+{
+	ClockStream *stream = &clock->streams[index];
+	Ref *tree = &stream->state->by_watermark;
+
+	while (*tree != 0)
+	{
+		Ref node = tree_first(clock->arena, *tree);
+		Ref ref = OWNER_REF(node, Source, by_watermark);
+		Source *source = source_at(clock, ref);
+
+		if (source->by_watermark.key < source->watermark)
+			tree_move(clock->arena, tree, node, source->watermark);
+		else if (is_lagging(clock, stream->def, source->watermark))
+			source_set_state(clock, index, ref, SOURCE_LAGGING);
+		else
+			return source;
+	}
+	return NULL;
+}
+
+static bool
+advances_while_idle(const Clock *clock)
+{
+	for (int i = 0; i < clock->nstreams; i++)
+	{
+		const ClockStream *stream = &clock->streams[i];
+
+		if (!stream->def->idle_advance || stream->state->by_arrival != 0)
+			return false;
+	}
+	return !TIMESTAMP_NOT_FINITE(clock->times->leader);
+}
+
+static TimestampTz
+watermark_of_sources(Clock *clock)
+{
+	ClockTimes *times = clock->times;
+	Source *slowest = NULL;
+
+	for (int i = 0; i < clock->nstreams; i++)
+	{
+		if (clock->streams[i].def->time_column == NULL)
+			source_arrived(clock, i, clock->streams[i].state->whole, times->now);
+		else if (clock->streams[i].def->idle_timeout != FOREVER)
+			expire_sources(clock, i);
+	}
+	if (times->first_leader == DT_NOBEGIN)
+		times->first_leader = times->leader;
+
+	for (int i = 0; i < clock->nstreams; i++)
+	{
+		Source *source = slowest_source(clock, i);
+
+		if (slowest == NULL ||
+			(source != NULL && source->watermark < slowest->watermark))
+			slowest = source;
+	}
+	if (slowest != NULL)
+		return slowest->watermark;
+	if (advances_while_idle(clock))
+		return time_plus(times->leader, times->uptime - times->last_arrival);
+	return times->leader;
+}
+
+static bool
+hold_applies(const Clock *clock, const Note *hold)
+{
+	for (int i = 0; i < clock->nstreams; i++)
+	{
+		if (hold->target == clock->streams[i].def->id ||
+			hold->target == EVERY_STREAM)
+			return true;
+	}
+	return false;
+}
+
+/*
+ * How far these notes' holds let the watermark go.  A transaction whose rows
+ * are all before oldest_accepted is late already, and is not waited for.
+ */
+TimestampTz
+clock_hold_limit(const Clock *clock, const Note *notes, Size nnotes,
+				 TimestampTz oldest_accepted)
+{
+	TimestampTz limit = DT_NOEND;
+
+	for (Size i = 0; i < nnotes; i++)
+	{
+		if (notes[i].kind == NOTE_HOLD && notes[i].second >= oldest_accepted &&
+			hold_applies(clock, &notes[i]))
+			limit = Min(limit, notes[i].first);
+	}
+	return limit;
+}
+
+/* Moves the watermark as far as the sources allow, up to a hold limit. */
+void
+clock_settle(Clock *clock, TimestampTz limit)
+{
+	ClockTimes *times = clock->times;
+	TimestampTz wanted = watermark_of_sources(clock);
+
+	times->watermark = Max(times->watermark, Min(wanted, limit));
+	times->held = times->watermark < wanted;
+}
+
+/* When an uptime will be reached, if the server stays up. */
+TimestampTz
+clock_when(const Clock *clock, int64 uptime)
+{
+	if (uptime == FOREVER)
+		return DT_NOEND;
+	return time_plus(clock->times->now, Max(uptime - clock->times->uptime, 0));
+}
+
+/*
+ * The earliest time at which a tick could make a source idle, or bring the
+ * watermark to the wanted value.
+ */
+TimestampTz
+clock_deadline(const Clock *clock, TimestampTz wanted)
+{
+	const ClockTimes *times = clock->times;
+	TimestampTz deadline = DT_NOEND;
+
+	if (!clock->timed)
+		return deadline;
+
+	for (int i = 0; i < clock->nstreams; i++)
+	{
+		const ClockStream *stream = &clock->streams[i];
+		Ref waiting = stream->state->by_arrival;
+
+		if (stream->def->time_column == NULL)
+			deadline = Min(deadline, wanted > times->now ? wanted : DT_NOEND);
+		else if (stream->def->idle_timeout != FOREVER && waiting != 0)
+			deadline =
+				Min(deadline,
+					clock_when(clock, tree_first_key(clock->arena, waiting) +
+										  stream->def->idle_timeout));
+	}
+	if (wanted != DT_NOEND && !times->held && advances_while_idle(clock))
+	{
+		int128 uptime = (int128) wanted - times->leader + times->last_arrival;
+
+		deadline =
+			Min(deadline, clock_when(clock, (int64) Min(uptime, FOREVER)));
+	}
+	return deadline;
+}
+
+static void
+save_source(const Source *source, BlobWriter *out)
+{
+	blob_put(out, source->state);
+	blob_put(out, source->watermark);
+	blob_put(out, source->last_arrival);
+}
+
+static void
+load_source(Clock *clock, int index, Ref ref, BlobReader *in)
+{
+	Source *source = source_at(clock, ref);
+	uint32 state;
+
+	blob_get(in, state);
+	blob_get(in, source->watermark);
+	blob_get(in, source->last_arrival);
+	if (state != SOURCE_UNSEEN)
+		source_set_state(clock, index, ref, state);
+}
+
+void
+clock_save(const Clock *clock, BlobWriter *out)
+{
+	blob_put(out, *clock->times);
+	for (int i = 0; i < clock->nstreams; i++)
+	{
+		const ClockStream *stream = &clock->streams[i];
+		uint32 position = 0;
+		Ref ref;
+
+		blob_put(out, stream->state->source_column);
+		blob_put(out, stream->state->index.count);
+		save_source(source_at(clock, stream->state->whole), out);
+		while ((ref = group_next(&stream->sources, &position)) != 0)
+		{
+			record_save(clock->arena, &stream->layout.record,
+						arena_at(clock->arena, ref), out);
+			save_source(source_at(clock, ref), out);
+		}
+	}
+}
+
+/* Into a new clock whose streams are attached. */
+void
+clock_load(Clock *clock, BlobReader *in)
+{
+	blob_get(in, *clock->times);
+	for (int i = 0; i < clock->nstreams; i++)
+	{
+		ClockStream *stream = &clock->streams[i];
+		uint32 count;
+
+		blob_get(in, stream->state->source_column);
+		blob_get(in, count);
+		load_source(clock, i, stream->state->whole, in);
+		group_reserve(&stream->sources, count);
+		while (count-- > 0)
+			load_source(clock, i, group_load(&stream->sources, 0, in), in);
+	}
+}

@@ -1,0 +1,126 @@
+/*
+ * clock.h
+ *	  A window's watermark, as a function of the log alone.
+ *
+ * The clock never reads the time or looks at other transactions: it is told
+ * both by commit records.  docs/event-time.md gives the rules.
+ */
+#ifndef STREAMWIN_CLOCK_H
+#define STREAMWIN_CLOCK_H
+
+#include "catalog/stream.h"
+#include "log/commit.h"
+#include "state/group.h"
+#include "state/tree.h"
+
+typedef enum SourceState
+{
+	SOURCE_UNSEEN, /* has had no row with a usable time; does not count yet */
+	SOURCE_ACTIVE,
+	SOURCE_LAGGING, /* max_lag behind the leader */
+	SOURCE_IDLE
+} SourceState;
+
+/*
+ * The trees are lazy: a key is a lower bound that is corrected only when its
+ * node comes first, so most rows move no node.
+ */
+typedef struct Source
+{
+	GroupHeader group;
+	uint32 state;
+	TreeNode by_watermark; /* while ACTIVE */
+	TreeNode by_arrival;   /* while ACTIVE or LAGGING */
+	TimestampTz watermark;
+	int64 last_arrival; /* in uptime */
+} Source;
+
+typedef struct StreamClock
+{
+	GroupIndex index;
+	Ref by_watermark;
+	Ref by_arrival;
+	int32 source_column; /* its id, or 0 */
+
+	/*
+	 * The only source of a stream without a source column.  Otherwise it stands
+	 * in until the first source joins, and new ones start at its watermark.
+	 */
+	Ref whole;
+} StreamClock;
+
+/* The part that a checkpoint stores as it is. */
+typedef struct ClockTimes
+{
+	TimestampTz watermark;
+	TimestampTz leader;		  /* the greatest source watermark */
+	TimestampTz first_leader; /* its first finite value */
+	TimestampTz now;		  /* the latest arrival time */
+	TimestampTz epoch;
+	int64 uptime; /* arrival time that passed while the server was up */
+	int64 last_arrival;
+	int64 held; /* an open transaction is keeping the watermark back */
+} ClockTimes;
+
+typedef struct ClockState
+{
+	ClockTimes times;
+	StreamClock streams[FLEXIBLE_ARRAY_MEMBER];
+} ClockState;
+
+typedef struct ClockStream
+{
+	const Stream *def; /* NULL until the log first mentions it */
+	StreamClock *state;
+	KeyType key;
+	GroupLayout layout;
+	GroupTable sources;
+} ClockStream;
+
+typedef struct Clock
+{
+	Arena *arena;
+	ClockTimes *times;
+	int nstreams;
+	ClockStream *streams;
+	bool timed; /* can the mere passing of time move the watermark? */
+} Clock;
+
+/* clock.c */
+extern Clock *clock_open(Arena *arena, Ref *state, int nstreams);
+extern void clock_attach_stream(Clock *clock, int stream, const Stream *def);
+extern void clock_alter_stream(Clock *clock, int stream, const Stream *def);
+extern void clock_set_time(Clock *clock, TimestampTz now, TimestampTz epoch);
+extern void clock_observe(Clock *clock, int stream, const Vector *sources,
+						  const Vector *times, const Vector *marks, int n);
+extern void clock_heartbeat(Clock *clock, int stream, const char *source,
+							TimestampTz watermark);
+extern void clock_mark_idle(Clock *clock, int stream, const char *source);
+extern TimestampTz clock_hold_limit(const Clock *clock, const Note *notes,
+									Size nnotes, TimestampTz oldest_accepted);
+extern void clock_settle(Clock *clock, TimestampTz limit);
+extern TimestampTz clock_when(const Clock *clock, int64 uptime);
+extern TimestampTz clock_deadline(const Clock *clock, TimestampTz wanted);
+extern void clock_save(const Clock *clock, BlobWriter *out);
+extern void clock_load(Clock *clock, BlobReader *in);
+
+/* source.c */
+extern Datum source_from_text(const StreamColumn *column, const char *text);
+extern char *source_to_text(const StreamColumn *column, Datum value);
+extern char *source_name(const Clock *clock, int stream, Ref source);
+extern Ref source_named(Clock *clock, int stream, const char *name);
+extern List *source_list(const Clock *clock, int stream);
+extern Groups source_lookup(Clock *clock, int stream, const Vector *values,
+							int n);
+extern void source_set_state(Clock *clock, int stream, Ref source,
+							 SourceState state);
+extern void source_arrived(Clock *clock, int stream, Ref source,
+						   TimestampTz watermark);
+
+static inline Source *
+source_at(const Clock *clock, Ref ref)
+{
+	return arena_at(clock->arena, ref);
+}
+
+#endif /* STREAMWIN_CLOCK_H */

@@ -1,0 +1,199 @@
+/*
+ * commit.c
+ *	  Writing commit records, and putting them in order.
+ *
+ * A transaction draws its number just before it commits, so numbers become
+ * visible nearly, but not quite, in order, and some never do.  Readers stop at
+ * commit_settled(), below which nothing can change any more.
+ *
+ * A prepared transaction might never finish, so it takes no place in the
+ * order.  It stores its record in another table, under a negative number, and
+ * a worker moves the record to the log when it becomes visible.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/htup_details.h"
+#include "storage/lmgr.h"
+#include "utils/timestamp.h"
+
+#include "compat/compat.h"
+#include "log/commit.h"
+#include "shmem/registry.h"
+#include "shmem/writers.h"
+
+/* Longer segments go to a blob, which keeps records out of TOAST. */
+#define MAX_INLINE_SIZE 1536
+
+void
+notes_add(StringInfo notes, NoteKind kind, int32 target, int64 first,
+		  int64 second)
+{
+	Note note = {kind, target, first, second};
+
+	appendBinaryStringInfoNT(notes, (char *) &note, sizeof(note));
+}
+
+/*
+ * Must precede drawing the commit number, so that the holds cover every
+ * transaction that has written rows by now and will come later in the order.
+ */
+void
+notes_add_holds(StringInfo notes, TimestampTz now)
+{
+	ListCell *cell;
+
+	foreach(cell, writers_holds(now))
+	{
+		Hold *hold = lfirst(cell);
+
+		notes_add(notes, NOTE_HOLD, hold->stream, hold->least, hold->greatest);
+	}
+}
+
+static Note *
+find_note(Note *notes, Size nnotes, NoteKind kind, int32 target)
+{
+	for (Size i = 0; i < nnotes; i++)
+	{
+		if (notes[i].kind == kind && notes[i].target == target)
+			return &notes[i];
+	}
+	return NULL;
+}
+
+void
+notes_count_rows(StringInfo notes, int32 target, int64 nrows)
+{
+	Note *note = find_note((Note *) notes->data, notes->len / sizeof(Note),
+						   NOTE_SEGMENTS, target);
+
+	if (note != NULL)
+		note->first += nrows;
+	else
+		notes_add(notes, NOTE_SEGMENTS, target, nrows, 0);
+}
+
+const Note *
+commit_note(const Commit *commit, NoteKind kind, int32 target)
+{
+	return find_note(unconstify(Commit *, commit)->notes, commit->nnotes, kind,
+					 target);
+}
+
+bytea *
+commit_encode(BlobWriter *segments, StringInfo notes, TimestampTz began,
+			  TimestampTz arrived)
+{
+	Commit commit = {
+		.format = LOG_FORMAT_VERSION, .began = began, .arrived = arrived};
+	bytea *record;
+	char *next;
+	Size size;
+
+	if (segments->size > MAX_INLINE_SIZE)
+		blob_finish(segments);
+	commit.blob = segments->id;
+	commit.size = segments->size;
+	commit.epoch = writers_epoch(commit.arrived);
+	commit.nnotes = notes->len / sizeof(Note);
+
+	size = VARHDRSZ + sizeof(Commit) + notes->len + segments->tail.len;
+	record = palloc(size);
+	SET_VARSIZE(record, size);
+	next = (char *) memcpy(VARDATA(record), &commit, sizeof(Commit)) +
+		   sizeof(Commit);
+	memcpy(next, notes->data, notes->len);
+	memcpy(next + notes->len, segments->tail.data, segments->tail.len);
+	return record;
+}
+
+/* Checks a record, and copies it into the buffer to align it. */
+Commit *
+commit_decode(Datum record, StringInfo buffer)
+{
+	bytea *bytes = DatumGetByteaPP(record);
+	Size size = VARSIZE_ANY_EXHDR(bytes);
+	Commit *commit;
+
+	resetStringInfo(buffer);
+	appendBinaryStringInfoNT(buffer, VARDATA_ANY(bytes), (int) size);
+	commit = (Commit *) buffer->data;
+
+	if (size >= sizeof(Commit) && commit->format != LOG_FORMAT_VERSION)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("streamwin log has unknown format %u", commit->format),
+				errhint("It was written by a newer version, or with another byte order."));
+	if (size < sizeof(Commit) || commit->size < 0 ||
+		size != sizeof(Commit) + commit->nnotes * sizeof(Note) +
+					(commit->blob == 0 ? commit->size : 0) ||
+		!IS_VALID_TIMESTAMP(commit->began) ||
+		!IS_VALID_TIMESTAMP(commit->arrived) ||
+		!IS_VALID_TIMESTAMP(commit->epoch))
+		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("streamwin log is damaged"),
+				errdetail("A commit record is malformed."));
+	return commit;
+}
+
+static void
+store(CatalogTable table, int64 number, bytea *record)
+{
+	Datum values[COMMIT_COLUMNS] = {Int64GetDatum(number),
+									PointerGetDatum(record)};
+	bool nulls[COMMIT_COLUMNS] = {0};
+
+	catalog_append(table, values, nulls);
+	registry_wake_at_end();
+}
+
+/*
+ * Gives the record the next place in the order.  Every window waits until this
+ * transaction ends, so this must be the last thing that it does, and it must
+ * call writers_release() afterwards.
+ */
+int64
+commit_store(bytea *record)
+{
+	int64 number;
+
+	LockRelationOid(catalog_relid(LOG_COMMIT), RowExclusiveLock);
+	writers_begin_numbering();
+	number = catalog_nextval(COMMIT_NUMBERS);
+	writers_numbered(number);
+	store(LOG_COMMIT, number, record);
+	return number;
+}
+
+void
+commit_store_prepared(bytea *record)
+{
+	int64 number = -catalog_nextval(BLOB_IDS);
+
+	memcpy(VARDATA(record) + offsetof(Commit, prepared_as), &number,
+		   sizeof(number));
+	store(LOG_PREPARED, number, record);
+}
+
+/*
+ * Puts the oldest committed prepared transaction in the order, on the terms of
+ * commit_store().  Returns false if there is none.
+ */
+bool
+commit_number_prepared(void)
+{
+	List *rows = catalog_rows(LOG_PREPARED, NULL, ANY_KEY);
+
+	if (rows == NIL)
+		return false;
+	catalog_delete(llast(rows));
+	commit_store(DatumGetByteaP(row_datum(llast(rows), "record")));
+	return true;
+}
+
+/* A snapshot taken after this sees every record up to the number returned. */
+int64
+commit_settled(void)
+{
+	return writers_settled(catalog_lastval(COMMIT_NUMBERS));
+}

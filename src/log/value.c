@@ -1,0 +1,201 @@
+/*
+ * value.c
+ *	  Writing and reading values and rows in their stored form.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+
+#include "catalog/expression.h"
+#include "log/value.h"
+
+/* Of integers or times, none of which is NULL. */
+int64
+vector_greatest(const Vector *vector, int n)
+{
+	int64 greatest = PG_INT64_MIN;
+
+	for (int i = 0; i < n; i++)
+		greatest = Max(greatest, DatumGetInt64(vector->values[i]));
+	return greatest;
+}
+
+Vector
+vector_gather(const Vector *vector, const uint16 *rows, int n)
+{
+	Vector result = {palloc(n * sizeof(Datum)), NULL};
+	const Datum *values = vector->values;
+
+	for (int i = 0; i < n; i++)
+		result.values[i] = values[rows[i]];
+	if (vector->nulls != NULL)
+	{
+		result.nulls = palloc(n);
+		for (int i = 0; i < n; i++)
+			result.nulls[i] = vector->nulls[rows[i]];
+	}
+	return result;
+}
+
+/* Anonymous records and the like cannot be read back. */
+bool
+value_type_storable(Oid type)
+{
+	return get_typtype(type) != TYPTYPE_PSEUDO;
+}
+
+static bool
+embeds_oids(Oid type)
+{
+	Oid element = get_element_type(type);
+
+	if (OidIsValid(element))
+		return type >= FirstGenbkiObjectId || embeds_oids(element);
+
+	switch (type)
+	{
+		case ACLITEMOID:
+		case REGCLASSOID:
+		case REGCOLLATIONOID:
+		case REGCONFIGOID:
+		case REGDICTIONARYOID:
+		case REGNAMESPACEOID:
+		case REGOPERATOROID:
+		case REGPROCEDUREOID:
+		case REGROLEOID:
+		case REGTYPEOID:
+			return true;
+		default:
+			break;
+	}
+
+	switch (get_typtype(type))
+	{
+		case TYPTYPE_BASE:
+			return false;
+		case TYPTYPE_RANGE:
+		case TYPTYPE_MULTIRANGE:
+			return type >= FirstGenbkiObjectId;
+		default:
+			return true;
+	}
+}
+
+void
+value_type_init(ValueType *type, Oid typid)
+{
+	Oid stored;
+
+	type->type = getBaseType(typid);
+	type->as_text = embeds_oids(type->type);
+	type->is_enum = type_is_enum(type->type);
+	stored = type->as_text ? TEXTOID : type->type;
+	get_typlenbyval(stored, &type->length, &type->byval);
+	type->packable = get_typstorage(stored) != TYPSTORAGE_PLAIN;
+
+	if (type->as_text)
+	{
+		Oid function;
+		bool varlena;
+
+		getTypeInputInfo(type->type, &function, &type->ioparam);
+		fmgr_info(function, &type->input);
+		getTypeOutputInfo(type->type, &function, &varlena);
+		fmgr_info(function, &type->output);
+	}
+}
+
+Datum
+value_to_text(ValueType *type, Datum value)
+{
+	int level = type->is_enum ? 0 : portable_settings_begin();
+	char *text = OutputFunctionCall(&type->output, value);
+
+	if (level > 0)
+		AtEOXact_GUC(true, level);
+	return CStringGetTextDatum(text);
+}
+
+Datum
+value_from_text(ValueType *type, Datum stored)
+{
+	return InputFunctionCall(&type->input, TextDatumGetCString(stored),
+							 type->ioparam, -1);
+}
+
+/* Appends a value that is not yet in stored form; out starts aligned. */
+void
+value_write(StringInfo out, ValueType *type, Datum value)
+{
+	Datum stored = value_to_stored(type, value);
+	const char *data = DatumGetPointer(stored);
+
+	if (type->byval)
+	{
+		/* The bits above a narrow value depend on where it came from. */
+		int spare = BITS_PER_BYTE * ((int) sizeof(Datum) - type->length);
+		int64 word = (int64) (stored << spare) >> spare;
+
+		value_pad(out);
+		*(int64 *) value_reserve(out, sizeof(word)) = word;
+	}
+	else if (type->length == -1 && type->packable && VARATT_CAN_MAKE_SHORT(data))
+	{
+		int size = (int) VARATT_CONVERTED_SHORT_SIZE(data);
+		char *to = value_reserve(out, size);
+
+		SET_VARSIZE_SHORT(to, size);
+		memcpy(to + 1, VARDATA(data), size - 1);
+	}
+	else
+	{
+		if (type->length != -1 || !VARATT_IS_1B(data))
+			value_pad(out);
+		appendBinaryStringInfoNT(out, data, (int) value_size(type, stored));
+	}
+}
+
+void
+row_type_add(RowType *row, Oid typid)
+{
+	Size size = (row->n + 1) * sizeof(ValueType);
+
+	row->types = row->n == 0 ? palloc(size) : repalloc(row->types, size);
+	value_type_init(&row->types[row->n++], typid);
+}
+
+/* Appends a null flag per column, then the values, then padding. */
+void
+row_write(StringInfo out, RowType *row, const Datum *values, const bool *nulls)
+{
+	int flags = out->len;
+
+	value_reserve(out, row->n);
+	for (int i = 0; i < row->n; i++)
+	{
+		out->data[flags + i] = (char) nulls[i];
+		if (!nulls[i])
+			value_write(out, &row->types[i], values[i]);
+	}
+	value_pad(out);
+}
+
+/* Values may point into the image.  Returns the image's end. */
+const char *
+row_read(const char *image, RowType *row, Datum *values, bool *nulls)
+{
+	const char *cursor = image + row->n;
+
+	for (int i = 0; i < row->n; i++)
+	{
+		ValueType *type = &row->types[i];
+
+		nulls[i] = image[i] != 0;
+		values[i] =
+			nulls[i] ? 0 : value_from_stored(type, value_read(type, &cursor));
+	}
+	return (const char *) MAXALIGN(cursor);
+}

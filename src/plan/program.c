@@ -1,0 +1,387 @@
+/*
+ * program.c
+ *	  Evaluating filters and terms over a batch.
+ *
+ * Plain columns cost nothing, and comparisons with a constant that cannot fail
+ * run a column at a time.  Everything else goes through the executor, row by
+ * row, in a subtransaction, so that a row which raises can be set aside.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "access/xact.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/resowner.h"
+
+#include "catalog/expression.h"
+#include "plan/program.h"
+
+typedef struct Comparison
+{
+	AttrNumber attnum;
+	Datum constant;
+	Oid collation;
+	FmgrInfo function;
+} Comparison;
+
+typedef struct ProgramState
+{
+	MemoryContextCallback forget;
+	ExprContext *context;
+	ExprState *filter;
+	ExprState **terms;
+	int16 *lengths;
+} ProgramState;
+
+/* A pass of the executor over some rows, which can resume after an error. */
+typedef struct Pass
+{
+	const Vector *columns;
+	Vector *terms;
+	uint16 *rows;
+	int nrows;
+	int next;
+	int kept;
+} Pass;
+
+Program *
+program_create(Oid relid, MemoryContext step_context)
+{
+	Program *program = palloc0(sizeof(Program));
+	Relation rel = relation_open(relid, AccessShareLock);
+
+	program->desc = CreateTupleDescCopy(RelationGetDescr(rel));
+	program->step_context = step_context;
+	relation_close(rel, NoLock);
+	return program;
+}
+
+/* Returns the expression's number among the terms, adding it if it is new. */
+int
+program_term(Program *program, Expr *expression)
+{
+	ListCell *cell;
+
+	foreach(cell, program->terms)
+	{
+		if (equal(lfirst(cell), expression))
+			return NUM_FIXED_TERMS + foreach_current_index(cell);
+	}
+	program->terms = lappend(program->terms, expression);
+	return NUM_FIXED_TERMS + list_length(program->terms) - 1;
+}
+
+/* The expression where all the guards hold, and elsewhere NULL or harmless. */
+Expr *
+guarded_expression(List *guards, Expr *expression)
+{
+	Node *node = (Node *) expression;
+	CaseWhen *when;
+	CaseExpr *result;
+
+	if (guards == NIL || IsA(node, Var))
+		return expression;
+
+	when = makeNode(CaseWhen);
+	when->expr = make_ands_explicit(guards);
+	when->result = expression;
+	when->location = -1;
+	result = makeNode(CaseExpr);
+	result->casetype = exprType(node);
+	result->casecollid = exprCollation(node);
+	result->args = list_make1(when);
+	result->defresult = (Expr *) makeNullConst(exprType(node), exprTypmod(node),
+											   exprCollation(node));
+	result->location = -1;
+	return (Expr *) result;
+}
+
+/* The column whose Datums an expression returns unchanged, or 0. */
+static AttrNumber
+aliased_column(Node *node)
+{
+	if (IsA(node, RelabelType))
+		return aliased_column((Node *) ((RelabelType *) node)->arg);
+	if (IsA(node, FuncExpr) && (((FuncExpr *) node)->funcid == F_INT8_INT4 ||
+								((FuncExpr *) node)->funcid == F_INT8_INT2))
+		return aliased_column(linitial(((FuncExpr *) node)->args));
+	return IsA(node, Var) ? ((Var *) node)->varattno : InvalidAttrNumber;
+}
+
+/* Leakproof functions raise no error that depends on their arguments. */
+static Comparison *
+as_comparison(Node *node)
+{
+	OpExpr *op = (OpExpr *) node;
+	Comparison *comparison;
+
+	if (!IsA(op, OpExpr) || list_length(op->args) != 2 ||
+		aliased_column(linitial(op->args)) == InvalidAttrNumber ||
+		!IsA(lsecond(op->args), Const) ||
+		lsecond_node(Const, op->args)->constisnull ||
+		!get_func_leakproof(op->opfuncid) || !func_strict(op->opfuncid))
+		return NULL;
+
+	comparison = palloc(sizeof(Comparison));
+	comparison->attnum = aliased_column(linitial(op->args));
+	comparison->constant = lsecond_node(Const, op->args)->constvalue;
+	comparison->collation = op->inputcollid;
+	fmgr_info(op->opfuncid, &comparison->function);
+	fmgr_info_set_expr(node, &comparison->function);
+	return comparison;
+}
+
+void
+program_prepare(Program *program)
+{
+	ListCell *cell;
+
+	program->columns = expression_columns((Node *) program->filters, NULL);
+	program->columns =
+		expression_columns((Node *) program->terms, program->columns);
+
+	foreach(cell, program->filters)
+	{
+		Expr *filter = expression_planner(lfirst(cell));
+		Comparison *comparison = as_comparison((Node *) filter);
+
+		if (comparison != NULL)
+			program->comparisons = lappend(program->comparisons, comparison);
+		else
+			program->other_filters = lappend(program->other_filters, filter);
+	}
+	program->needs_executor = program->other_filters != NIL;
+
+	program->aliases = palloc(list_length(program->terms) * sizeof(AttrNumber));
+	foreach(cell, program->terms)
+	{
+		Expr *term = expression_planner(lfirst(cell));
+		AttrNumber alias = aliased_column((Node *) term);
+
+		program->aliases[foreach_current_index(cell)] = alias;
+		program->computed = lappend(program->computed, alias ? NULL : term);
+		program->needs_executor |= alias == InvalidAttrNumber;
+	}
+}
+
+static int
+compare(Comparison *comparison, const Vector *column, uint16 *rows, int n)
+{
+	LOCAL_FCINFO(fcinfo, 2);
+	int kept = 0;
+
+	InitFunctionCallInfoData(*fcinfo, &comparison->function, 2,
+							 comparison->collation, NULL, NULL);
+	fcinfo->args[0].isnull = false;
+	fcinfo->args[1] = (NullableDatum){comparison->constant, false};
+	for (int i = 0; i < n; i++)
+	{
+		int row = rows[i];
+
+		if (vector_isnull(column, row))
+			continue;
+		fcinfo->args[0].value = column->values[row];
+		fcinfo->isnull = false;
+		rows[kept] = row;
+		kept += DatumGetBool(FunctionCallInvoke(fcinfo)) && !fcinfo->isnull;
+	}
+	return kept;
+}
+
+static void
+forget_state(void *arg)
+{
+	((Program *) arg)->state = NULL;
+}
+
+static void
+start_executor(Program *program)
+{
+	MemoryContext previous = MemoryContextSwitchTo(program->step_context);
+	ProgramState *state = palloc0(sizeof(ProgramState));
+	int nterms = list_length(program->terms);
+
+	state->context = CreateStandaloneExprContext();
+	state->context->ecxt_scantuple =
+		ExecStoreAllNullTuple(MakeSingleTupleTableSlot(program->desc,
+													   &TTSOpsVirtual));
+	state->filter = ExecInitQual(program->other_filters, NULL);
+	state->terms = palloc(nterms * sizeof(ExprState *));
+	state->lengths = palloc(nterms * sizeof(int16));
+	for (int t = 0; t < nterms; t++)
+	{
+		state->terms[t] = ExecInitExpr(list_nth(program->computed, t), NULL);
+		state->lengths[t] = get_typlen(exprType(list_nth(program->terms, t)));
+	}
+
+	state->forget =
+		(MemoryContextCallback){.func = forget_state, .arg = program};
+	MemoryContextRegisterResetCallback(program->step_context, &state->forget);
+	program->state = state;
+	MemoryContextSwitchTo(previous);
+}
+
+/* Results are left in the current memory context, which lasts for the batch. */
+static bool
+evaluate_row(Program *program, Pass *pass, int row)
+{
+	ProgramState *state = program->state;
+	TupleTableSlot *slot = state->context->ecxt_scantuple;
+	bool isnull;
+
+	for (int attnum = 0;
+		 (attnum = bms_next_member(program->columns, attnum)) > 0;)
+		vectors_row(&pass->columns[attnum - 1], 1, row,
+					&slot->tts_values[attnum - 1],
+					&slot->tts_isnull[attnum - 1]);
+	if (state->filter != NULL &&
+		!DatumGetBool(ExecEvalExpr(state->filter, state->context, &isnull)))
+		return false;
+
+	for (int t = 0; t < list_length(program->terms); t++)
+	{
+		Datum value;
+
+		if (state->terms[t] == NULL)
+			continue;
+		value = ExecEvalExpr(state->terms[t], state->context, &isnull);
+		if (!isnull && state->lengths[t] == -1)
+			value = PointerGetDatum(PG_DETOAST_DATUM_PACKED(value));
+		pass->terms[t].values[row] = value;
+		pass->terms[t].nulls[row] = isnull;
+	}
+	return true;
+}
+
+/* Others say that something is wrong with the server or with the query. */
+static bool
+is_caused_by_row(int sqlerrcode)
+{
+	switch (ERRCODE_TO_CATEGORY(sqlerrcode))
+	{
+		case ERRCODE_CONNECTION_EXCEPTION:
+		case ERRCODE_TRANSACTION_ROLLBACK:
+		case ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION:
+		case ERRCODE_INSUFFICIENT_RESOURCES:
+		case ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE:
+		case ERRCODE_OPERATOR_INTERVENTION:
+		case ERRCODE_SYSTEM_ERROR:
+			return false;
+		default:
+			return true;
+	}
+}
+
+/* Goes on to the end, or returns the message of the row that raised. */
+static char *
+evaluate_rows(Program *program, Pass *pass)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	ErrorData *volatile error = NULL;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(context);
+	PG_TRY();
+	{
+		while (pass->next < pass->nrows)
+		{
+			int row = pass->rows[pass->next++];
+
+			CHECK_FOR_INTERRUPTS();
+			if (evaluate_row(program, pass, row))
+				pass->rows[pass->kept++] = row;
+		}
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+
+	if (error != NULL && !is_caused_by_row(error->sqlerrcode))
+		ReThrowError(error);
+	return error != NULL ? error->message : NULL;
+}
+
+static char **
+run_executor(Program *program, Pass *pass, int n)
+{
+	int nterms = list_length(program->terms);
+	char **errors = NULL;
+	char *message;
+
+	if (program->state == NULL)
+		start_executor(program);
+	for (int t = 0; t < nterms; t++)
+	{
+		if (program->aliases[t] == InvalidAttrNumber)
+			pass->terms[t] = (Vector){palloc0(n * sizeof(Datum)), palloc0(n)};
+	}
+
+	while ((message = evaluate_rows(program, pass)) != NULL)
+	{
+		if (errors == NULL)
+			errors = palloc0(n * sizeof(char *));
+		errors[pass->rows[pass->next - 1]] = message;
+	}
+
+	for (int t = 0; t < nterms; t++)
+	{
+		if (program->aliases[t] == InvalidAttrNumber &&
+			memchr(pass->terms[t].nulls, true, n) == NULL)
+			pass->terms[t].nulls = NULL;
+	}
+	pass->nrows = pass->kept;
+	return errors;
+}
+
+/*
+ * Adds the terms to a batch that has the fixed ones, and drops the rows that
+ * are filtered out or raise an error.  columns is indexed by attribute number
+ * less one.  Returns NULL, or for each of the original rows its error or NULL.
+ */
+char **
+program_run(Program *program, const Vector *columns, Batch *batch)
+{
+	int nterms = list_length(program->terms);
+	Vector *terms = palloc((NUM_FIXED_TERMS + nterms) * sizeof(Vector));
+	Pass pass = {columns, terms + NUM_FIXED_TERMS, NULL, batch->n};
+	char **errors = NULL;
+	ListCell *cell;
+
+	batch->terms =
+		memcpy(terms, batch->terms, NUM_FIXED_TERMS * sizeof(Vector));
+	batch->nterms = NUM_FIXED_TERMS + nterms;
+	for (int t = 0; t < nterms; t++)
+	{
+		if (program->aliases[t] != InvalidAttrNumber)
+			pass.terms[t] = columns[program->aliases[t] - 1];
+	}
+	if (program->comparisons == NIL && !program->needs_executor)
+		return NULL;
+
+	pass.rows = palloc(batch->n * sizeof(uint16));
+	for (int i = 0; i < batch->n; i++)
+		pass.rows[i] = i;
+	foreach(cell, program->comparisons)
+	{
+		Comparison *comparison = lfirst(cell);
+
+		pass.nrows = compare(comparison, &columns[comparison->attnum - 1],
+							 pass.rows, pass.nrows);
+	}
+	if (program->needs_executor && pass.nrows > 0)
+		errors = run_executor(program, &pass, batch->n);
+	batch_keep(batch, pass.rows, pass.nrows);
+	return errors;
+}

@@ -1,0 +1,55 @@
+/*
+ * tree.h
+ *	  Ordered sets of records in an arena: slices, sessions, timers, sources.
+ *
+ * A tree is the Ref of its root.  Nodes are fields of the records, at an offset
+ * that is a multiple of ARENA_ALIGN.  Keys may repeat.
+ */
+#ifndef STREAMWIN_TREE_H
+#define STREAMWIN_TREE_H
+
+#include "state/arena.h"
+
+typedef struct TreeNode
+{
+	Ref left;
+	Ref right;
+	int64 key;
+} TreeNode;
+
+#define ASSERT_TREE_NODE(type, field) \
+	StaticAssertDecl(offsetof(type, field) % ARENA_ALIGN == 0, \
+					 "misplaced tree node")
+
+static inline int64
+tree_key(const Arena *arena, Ref node)
+{
+	return ((TreeNode *) arena_at(arena, node))->key;
+}
+
+extern void tree_insert(Arena *arena, Ref *tree, Ref node, int64 key);
+extern void tree_delete(Arena *arena, Ref *tree, Ref node);
+extern void tree_move(Arena *arena, Ref *tree, Ref node, int64 key);
+
+extern Ref tree_ceiling(const Arena *arena, Ref tree, int64 key);
+extern Ref tree_floor(const Arena *arena, Ref tree, int64 key);
+extern Ref tree_next(const Arena *arena, Ref tree, Ref node);
+
+static inline Ref
+tree_first(const Arena *arena, Ref tree)
+{
+	return tree_ceiling(arena, tree, PG_INT64_MIN);
+}
+
+/* The least key, or the greatest int64 if the tree is empty. */
+static inline int64
+tree_first_key(const Arena *arena, Ref tree)
+{
+	return tree != 0 ? tree_key(arena, tree_first(arena, tree)) : PG_INT64_MAX;
+}
+
+#define tree_foreach(node, arena, tree) \
+	for (Ref node = tree_first(arena, tree); (node) != 0; \
+		 (node) = tree_next(arena, tree, node))
+
+#endif /* STREAMWIN_TREE_H */

@@ -1,0 +1,354 @@
+/*
+ * session.c
+ *	  Session windows.
+ *
+ * The table has a record per key, which holds a tree of the key's sessions that
+ * are not yet final.  Each session has a timer.  It is lazy: a row that extends
+ * an open session leaves it alone, and it is put off when it rings too early.
+ */
+#include "postgres.h"
+
+#include "window/windower.h"
+
+/* The key's record is a plain GroupHeader, whose next field is the tree's root. */
+#define SESSIONS(key) (((GroupHeader *) (key))->next)
+
+typedef struct SessionStatus
+{
+	TimestampTz end;
+	bool fired;	  /* it, or a session that it absorbed, has been closed */
+	bool current; /* no rows since it was last written by its timer */
+	bool closed;  /* how it was written then */
+} SessionStatus;
+
+typedef struct Session
+{
+	TreeNode by_start;
+	TreeNode timer;
+	SessionStatus status;
+	Bytes written;
+	Ref key;
+} Session;
+
+ASSERT_TREE_NODE(Session, timer);
+
+typedef struct Sessions
+{
+	Windower base;
+	RecordLayout layout; /* of a Session with its accumulators */
+} Sessions;
+
+static inline Session *
+session_at(const Windower *windower, Ref ref)
+{
+	return arena_at(windower->arena, ref);
+}
+
+static void
+session_open(Windower *windower)
+{
+	Sessions *self = (Sessions *) windower;
+
+	group_layout_init(&windower->layout, sizeof(GroupHeader),
+					  windower->plan->keys, windower->plan->nkeys);
+	layout_init(&self->layout, sizeof(Session));
+	accums_lay_out(windower->plan->accums, &self->layout);
+}
+
+static TimestampTz
+final_at(const Windower *windower, TimestampTz end)
+{
+	return time_plus(end, windower->def->allowed_lateness);
+}
+
+static TimestampTz
+timer_due(const Windower *windower, const Session *session)
+{
+	const SessionStatus *status = &session->status;
+
+	if (status->fired && !status->current)
+		return DT_NOBEGIN;
+	return status->closed ? final_at(windower, status->end) : status->end;
+}
+
+static void
+link_session(Windower *windower, Ref key, Ref ref, TimestampTz start)
+{
+	Session *session = session_at(windower, ref);
+
+	session->key = key;
+	tree_insert(windower->arena, &SESSIONS(arena_at(windower->arena, key)), ref,
+				start);
+	tree_insert(windower->arena, &windower->state->by_time,
+				FIELD_REF(ref, Session, timer), timer_due(windower, session));
+}
+
+static void
+free_session(Windower *windower, Ref ref)
+{
+	Session *session = session_at(windower, ref);
+
+	tree_delete(windower->arena,
+				&SESSIONS(arena_at(windower->arena, session->key)), ref);
+	tree_delete(windower->arena, &windower->state->by_time,
+				FIELD_REF(ref, Session, timer));
+	bytes_resize(windower->arena, &session->written, 0);
+	record_free(windower->arena, &((Sessions *) windower)->layout, ref);
+}
+
+/* The batch's earlier rows have not been added yet, and must follow the merge. */
+static void
+absorb(Windower *windower, Session *session, Ref other_ref, char **records,
+	   int n)
+{
+	Session *other = session_at(windower, other_ref);
+	Arena *arena = windower->arena;
+
+	accums_merge(windower->plan->accums, arena, (char **) &session, arena,
+				 (char **) &other, 1);
+	bytes_append(arena, &session->written, bytes_data(arena, &other->written),
+				 other->written.length);
+	session->status.end = Max(session->status.end, other->status.end);
+	session->status.fired |= other->status.fired;
+	for (int i = 0; i < n; i++)
+		records[i] =
+			records[i] == (char *) other ? (char *) session : records[i];
+	free_session(windower, other_ref);
+}
+
+/* The session that a row's span overlaps or touches, merged if there are two. */
+static Session *
+extend(Windower *windower, Ref sessions, TimestampTz start, TimestampTz end,
+	   char **records, int n)
+{
+	Ref ref = tree_floor(windower->arena, sessions, end);
+	Session *session = session_at(windower, ref);
+	Ref later = ref;
+
+	if (ref == 0 || session->status.end < start)
+		return NULL;
+
+	if (start < session->by_start.key)
+	{
+		Ref earlier = tree_floor(windower->arena, sessions, start);
+
+		if (earlier == 0 || session_at(windower, earlier)->status.end < start)
+			session->by_start.key = start; /* which keeps the tree in order */
+		else
+		{
+			session = session_at(windower, ref = earlier);
+			absorb(windower, session, later, records, n);
+		}
+	}
+
+	session->status.end = Max(session->status.end, end);
+	session->status.current = false;
+	if (session->status.fired && session->timer.key != DT_NOBEGIN)
+		tree_move(windower->arena, &windower->state->by_time,
+				  FIELD_REF(ref, Session, timer), DT_NOBEGIN);
+	return session;
+}
+
+static Session *
+start_session(Windower *windower, Ref key, TimestampTz start, TimestampTz end)
+{
+	Ref ref =
+		arena_alloc0(windower->arena, ((Sessions *) windower)->layout.size);
+
+	session_at(windower, ref)->status.end = end;
+	link_session(windower, key, ref, start);
+	return session_at(windower, ref);
+}
+
+static void
+drop_key_if_empty(Windower *windower, Ref key)
+{
+	if (SESSIONS(arena_at(windower->arena, key)) == 0)
+		group_delete(&windower->table, key);
+}
+
+static uint8 *
+session_add(Windower *windower, int input, Batch *batch)
+{
+	Groups keys =
+		group_lookup(&windower->table, windower_keys(windower, input, batch),
+					 NULL, batch->n);
+	const Datum *times = batch->terms[TERM_TIME].values;
+	char **records = palloc(batch->n * sizeof(char *));
+	uint16 *rows = palloc(batch->n * sizeof(uint16));
+	uint8 *verdicts = NULL;
+	int kept = 0;
+
+	for (int i = 0; i < batch->n; i++)
+		__builtin_prefetch(session_at(windower, SESSIONS(keys.records[i])), 1);
+
+	for (int i = 0; i < batch->n; i++)
+	{
+		TimestampTz start = DatumGetTimestampTz(times[i]);
+		TimestampTz end = time_plus(start, windower->def->size);
+		Session *session = NULL;
+
+		if (end != DT_NOEND)
+			session = extend(windower, SESSIONS(keys.records[i]), start, end,
+							 records, kept);
+		if (session == NULL && end != DT_NOEND &&
+			final_at(windower, end) > windower->state->watermark)
+			session = start_session(windower, keys.refs[i], start, end);
+
+		if (session == NULL)
+			verdicts =
+				windower_reject(verdicts, batch->n, i,
+								end == DT_NOEND ? ROW_NO_TIME : ROW_LATE);
+		else
+		{
+			rows[kept] = i;
+			records[kept++] = (char *) session;
+		}
+	}
+
+	batch_keep(batch, rows, kept);
+	accums_add(windower->plan->accums, input, windower->arena, records, batch);
+	for (int i = 0; i < keys.ncreated; i++)
+		drop_key_if_empty(windower, keys.created[i]);
+	return verdicts;
+}
+
+static void
+emit_session(Windower *windower, Session *session, bool closed, bool remember)
+{
+	KeyedWindow window = {arena_at(windower->arena, session->key),
+						  windower->arena,
+						  (char *) session,
+						  session->by_start.key,
+						  session->status.end,
+						  closed};
+
+	keyed_emit(windower, &window, &session->written, remember);
+}
+
+static void
+ring(Windower *windower, Ref timer)
+{
+	Ref ref = OWNER_REF(timer, Session, timer);
+	Session *session = session_at(windower, ref);
+	SessionStatus *status = &session->status;
+	Ref key = session->key;
+	bool closed = status->end <= windower->state->fired_to;
+	bool final = final_at(windower, status->end) <= windower->state->fired_to;
+
+	/* A fired session that has grown past the watermark is shown as open. */
+	if ((closed || status->fired) &&
+		(!status->current || closed != status->closed))
+	{
+		emit_session(windower, session, closed, !final);
+		status->fired = status->current = true;
+		status->closed = closed;
+	}
+
+	if (!final)
+	{
+		tree_move(windower->arena, &windower->state->by_time, timer,
+				  timer_due(windower, session));
+		return;
+	}
+	free_session(windower, ref);
+	drop_key_if_empty(windower, key);
+}
+
+static bool
+session_fire_next(Windower *windower, int64 limit)
+{
+	return keyed_fire_next(windower, limit, ring);
+}
+
+static void
+session_flush(Windower *windower)
+{
+	keyed_run_timers(windower, ring);
+}
+
+static TimestampTz
+session_emit_open(Windower *windower, TimestampTz until)
+{
+	TimestampTz next = DT_NOEND;
+
+	tree_foreach(timer, windower->arena, windower->state->by_time)
+	{
+		Session *session =
+			session_at(windower, OWNER_REF(timer, Session, timer));
+
+		if (session->status.end > until)
+			next = Min(next, session->status.end);
+		else if (session->status.end > windower->state->fired_to)
+			emit_session(windower, session, false,
+						 windower->output->retract != NULL);
+	}
+	return next;
+}
+
+static TimestampTz
+session_oldest_accepted(Windower *windower)
+{
+	return time_minus(time_minus(windower->state->watermark,
+								 windower->def->allowed_lateness),
+					  windower->def->size - 1);
+}
+
+static void
+session_save(Windower *windower, BlobWriter *out)
+{
+	Arena *arena = windower->arena;
+	TimestampTz terminator = DT_NOEND;
+	uint32 position = 0;
+	Ref key;
+
+	while ((key = group_next(&windower->table, &position)) != 0)
+	{
+		record_save(arena, &windower->layout.record, arena_at(arena, key), out);
+		tree_foreach(ref, arena, SESSIONS(arena_at(arena, key)))
+		{
+			Session *session = session_at(windower, ref);
+
+			blob_put(out, session->by_start.key);
+			record_save(arena, &((Sessions *) windower)->layout,
+						(char *) session, out);
+			blob_put(out, session->status);
+			bytes_save(arena, &session->written, out);
+		}
+		blob_put(out, terminator);
+	}
+}
+
+static void
+session_load(Windower *windower, BlobReader *in, uint32 ngroups)
+{
+	while (ngroups-- > 0)
+	{
+		Ref key = group_load(&windower->table, 0, in);
+		TimestampTz start;
+
+		for (blob_get(in, start); start != DT_NOEND; blob_get(in, start))
+		{
+			Ref ref = record_load(windower->arena,
+								  &((Sessions *) windower)->layout, in);
+			Session *session = session_at(windower, ref);
+
+			blob_get(in, session->status);
+			bytes_load(windower->arena, &session->written, in);
+			link_session(windower, key, ref, start);
+		}
+	}
+}
+
+const WindowerMethods session_windows = {
+	.size = sizeof(Sessions),
+	.open = session_open,
+	.add = session_add,
+	.fire_next = session_fire_next,
+	.flush = session_flush,
+	.emit_open = session_emit_open,
+	.next_due = keyed_next_due,
+	.oldest_accepted = session_oldest_accepted,
+	.save = session_save,
+	.load = session_load,
+};

@@ -1,0 +1,557 @@
+/*
+ * sliced.c
+ *	  Tumble, hop and cumulate windows.
+ *
+ * Time is cut into slices wherever a window starts or ends.  A row updates one
+ * group of one slice, however many windows cover it, and a window merges its
+ * slices when it fires.  Only slices with rows exist, so holes in event time
+ * cost nothing.  Positions are in ticks (see grid.h), and so is fired_to.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+
+#include "log/segment.h"
+#include "window/grid.h"
+#include "window/windower.h"
+
+/* A batch is matched against this many slices by whole passes over it. */
+#define MAX_PASSES 4
+
+typedef struct Slice
+{
+	TreeNode node; /* keyed by its start */
+	Ref groups;
+	uint32 ngroups;
+	bool dirty; /* has had rows since a window that covers it fired */
+} Slice;
+
+typedef struct Sliced
+{
+	Windower base;
+	Grid grid;
+	Tick first_open; /* the end of the first window that is not final */
+	List *dirty;	 /* slices */
+	MemoryContext context;
+	MemoryContext chunk_context;
+} Sliced;
+
+/* What becomes of rows with times in [start, end). */
+typedef struct Span
+{
+	TimestampTz start;
+	TimestampTz end;
+	Ref slice; /* 0 if they are in no window */
+	Verdict verdict;
+} Span;
+
+static inline Slice *
+slice_at(const Sliced *self, Ref ref)
+{
+	return arena_at(self->base.arena, ref);
+}
+
+static Tick
+first_open_at(const Sliced *self, TimestampTz watermark)
+{
+	return grid_next_end(&self->grid,
+						 grid_tick(&self->grid,
+								   time_minus(watermark,
+											  self->base.def->allowed_lateness)));
+}
+
+static void
+sliced_open(Windower *windower)
+{
+	Sliced *self = (Sliced *) windower;
+
+	grid_init(&self->grid, windower->def);
+	group_layout_init(&windower->layout, sizeof(GroupHeader),
+					  windower->plan->keys, windower->plan->nkeys);
+	accums_lay_out(windower->plan->accums, &windower->layout.record);
+	self->first_open = first_open_at(self, windower->state->watermark);
+	self->context = CurrentMemoryContext;
+	self->chunk_context =
+		AllocSetContextCreate(CurrentMemoryContext, "streamwin merge",
+							  BATCH_CONTEXT_SIZES);
+}
+
+/* The first slice that starts at or after a tick, or 0. */
+static Ref
+slice_from(const Sliced *self, Tick tick)
+{
+	if (tick > PG_INT64_MAX)
+		return 0;
+	return tree_ceiling(self->base.arena, self->base.state->by_time,
+						(int64) Max(tick, PG_INT64_MIN));
+}
+
+static Ref
+find_or_create_slice(Sliced *self, int64 start)
+{
+	Ref ref = slice_from(self, start);
+
+	if (ref == 0 || slice_at(self, ref)->node.key != start)
+	{
+		ref = arena_alloc0(self->base.arena, sizeof(Slice));
+		tree_insert(self->base.arena, &self->base.state->by_time, ref, start);
+	}
+	return ref;
+}
+
+static void
+link_group(Sliced *self, Ref ref)
+{
+	GroupHeader *group = arena_at(self->base.arena, ref);
+	Slice *slice = slice_at(self, group->owner);
+
+	group->next = slice->groups;
+	slice->groups = ref;
+	slice->ngroups++;
+}
+
+static void
+mark_dirty(Sliced *self, Slice *slice)
+{
+	MemoryContext previous = MemoryContextSwitchTo(self->context);
+
+	if (!slice->dirty)
+		self->dirty = lappend(self->dirty, slice);
+	slice->dirty = true;
+	MemoryContextSwitchTo(previous);
+}
+
+/* As in Flink, a row between hops is late if its own time is. */
+static Span
+span_between_windows(const Sliced *self, Span span, TimestampTz time)
+{
+	TimestampTz limit = time_minus(self->base.state->watermark,
+								   self->base.def->allowed_lateness);
+
+	if (time >= limit)
+		span.start = Max(span.start, limit);
+	else
+	{
+		span.end = Min(span.end, limit);
+		span.verdict = ROW_LATE;
+	}
+	return span;
+}
+
+/* The caller is going to put at least one row in the span. */
+static Span
+span_of(Sliced *self, TimestampTz time)
+{
+	const Grid *grid = &self->grid;
+	SliceBounds bounds = grid_slice(grid, grid_tick(grid, time));
+	Span span = {grid_time(grid, bounds.start), grid_time(grid, bounds.end)};
+
+	if (bounds.last_end < bounds.first_end)
+		return span_between_windows(self, span, time);
+
+	if (grid_time(grid, grid_window_start(grid, bounds.first_end)) ==
+			DT_NOBEGIN ||
+		grid_time(grid, bounds.last_end) == DT_NOEND)
+		span.verdict = ROW_NO_TIME;
+	else if (bounds.last_end < self->first_open)
+		span.verdict = ROW_LATE;
+	else
+	{
+		span.slice = find_or_create_slice(self, (int64) bounds.start);
+		if (bounds.first_end < self->first_open)
+			span.verdict = ROW_PARTLY_LATE;
+		if (Max(bounds.first_end, self->first_open) <=
+			self->base.state->fired_to)
+			mark_dirty(self, slice_at(self, span.slice));
+	}
+	return span;
+}
+
+static inline bool
+span_contains(const Span *span, Datum time)
+{
+	return time - (uint64) span->start <
+		   (uint64) span->end - (uint64) span->start;
+}
+
+/* One branch-free pass, since a batch's rows alternate between slices at random. */
+static int
+assign_span(const Span *span, const Datum *times, int n, Ref *pg_restrict slices)
+{
+	Span copy = *span;
+	int count = 0;
+
+	for (int i = 0; i < n; i++)
+	{
+		bool inside = span_contains(&copy, times[i]);
+
+		slices[i] |= copy.slice & -(Ref) inside;
+		count += inside;
+	}
+	return count;
+}
+
+/* Sets each row's slice, and returns the verdicts if there are any. */
+static uint8 *
+assign(Sliced *self, const Datum *times, int n, Ref *slices)
+{
+	uint8 *verdicts = NULL;
+	Span span = {0};
+	int assigned = 0;
+	int passes = 0;
+
+	for (int i = 0; i < n && assigned < n; i++)
+	{
+		if (slices[i] != 0)
+			continue;
+		if (!span_contains(&span, times[i]))
+			span = span_of(self, DatumGetTimestampTz(times[i]));
+
+		if (span.slice != 0 && span.verdict == ROW_ACCEPTED &&
+			passes++ < MAX_PASSES)
+		{
+			assigned += assign_span(&span, times + i, n - i, slices + i);
+			continue;
+		}
+		slices[i] = span.slice;
+		if (span.verdict != ROW_ACCEPTED || span.slice == 0)
+			verdicts = windower_reject(verdicts, n, i, span.verdict);
+	}
+	return verdicts;
+}
+
+static uint8 *
+sliced_add(Windower *windower, int input, Batch *batch)
+{
+	Sliced *self = (Sliced *) windower;
+	Ref *slices = palloc0(batch->n * sizeof(Ref));
+	uint8 *verdicts =
+		assign(self, batch->terms[TERM_TIME].values, batch->n, slices);
+	Groups groups;
+
+	if (verdicts != NULL)
+	{
+		uint16 *rows = palloc(batch->n * sizeof(uint16));
+		int kept = 0;
+
+		for (int i = 0; i < batch->n; i++)
+		{
+			rows[kept] = i;
+			slices[kept] = slices[i];
+			kept += slices[i] != 0;
+		}
+		batch_keep(batch, rows, kept);
+	}
+
+	groups =
+		group_lookup(&windower->table, windower_keys(windower, input, batch),
+					 slices, batch->n);
+	for (int i = 0; i < groups.ncreated; i++)
+		link_group(self, groups.created[i]);
+	accums_add(windower->plan->accums, input, windower->arena, groups.records,
+			   batch);
+	return verdicts;
+}
+
+/* Takes up to a batch of records off a list of groups. */
+static int
+take_groups(const Arena *arena, Ref *list, char **records)
+{
+	int n = 0;
+
+	CHECK_FOR_INTERRUPTS();
+	for (; *list != 0 && n < MAX_BATCH_ROWS; n++)
+	{
+		records[n] = arena_at(arena, *list);
+		*list = ((GroupHeader *) records[n])->next;
+	}
+	return n;
+}
+
+/* Merges a slice into a table in the scratch arena, whose groups *list lists. */
+static void
+merge_slice(Sliced *self, const Slice *slice, const GroupTable *table, Ref *list)
+{
+	Windower *windower = &self->base;
+	MemoryContext previous = MemoryContextSwitchTo(self->chunk_context);
+	char *records[MAX_BATCH_ROWS];
+	Ref rest = slice->groups;
+	int n;
+
+	group_reserve(table, slice->ngroups);
+	while ((n = take_groups(windower->arena, &rest, records)) > 0)
+	{
+		Groups merged = group_lookup(table,
+									 group_keys_of(windower->arena,
+												   table->layout, records, n),
+									 NULL, n);
+
+		for (int i = 0; i < merged.ncreated; i++)
+		{
+			((GroupHeader *) arena_at(table->arena, merged.created[i]))->next =
+				*list;
+			*list = merged.created[i];
+		}
+		accums_merge(windower->plan->accums, table->arena, merged.records,
+					 windower->arena, records, n);
+		MemoryContextReset(self->chunk_context);
+	}
+	MemoryContextSwitchTo(previous);
+}
+
+/* The groups of the window that covers these ticks, and their arena. */
+static Ref
+window_groups(Sliced *self, Tick start, Tick end, const Arena **arena)
+{
+	Windower *windower = &self->base;
+	Ref slices = windower->state->by_time;
+	Ref first = slice_from(self, start);
+	GroupIndex index = {0};
+	GroupTable table = {windower->scratch, &index, &windower->layout};
+	Ref list = 0;
+
+	*arena = windower->arena;
+	if (first == tree_floor(windower->arena, slices, (int64) end - 1))
+		return slice_at(self, first)->groups;
+
+	*arena = windower->scratch;
+	for (Ref ref = first; ref != 0 && slice_at(self, ref)->node.key < end;
+		 ref = tree_next(windower->arena, slices, ref))
+		merge_slice(self, slice_at(self, ref), &table, &list);
+	return list;
+}
+
+/* The window must have a slice. */
+static void
+emit_window(Sliced *self, Tick end, bool closed)
+{
+	const Grid *grid = &self->grid;
+	Output *output = self->base.output;
+	Tick start = grid_window_start(grid, end);
+	TimestampTz start_time = grid_time(grid, start);
+	TimestampTz end_time = grid_time(grid, end);
+	char *records[MAX_BATCH_ROWS];
+	const Arena *arena;
+	Firing *firing;
+	Ref list;
+	int n;
+
+	/* Where a zone skips an hour, the next window can be this one over again. */
+	if (output == NULL ||
+		(grid_time(grid, end + grid->slide) == end_time &&
+		 grid_time(grid, grid_window_start(grid, end + grid->slide)) ==
+			 start_time))
+		return;
+
+	list = window_groups(self, start, end, &arena);
+	firing = windower_firing(&self->base);
+	if (output->begin_window != NULL)
+		output->begin_window(output, start_time, end_time);
+	firing_begin(firing, start_time, end_time, closed);
+	while ((n = take_groups(arena, &list, records)) > 0)
+		firing_add(firing, arena, records, n);
+	firing_end(firing);
+	if (output->end_window != NULL)
+		output->end_window(output);
+	arena_reset(self->base.scratch);
+}
+
+/* Finds the first window with rows that ends after a tick. */
+static bool
+next_window(const Sliced *self, Tick after, Tick *end)
+{
+	Ref slice;
+
+	*end = grid_next_end(&self->grid, after);
+	slice = slice_from(self, grid_window_start(&self->grid, *end));
+	if (slice != 0)
+		*end = Max(*end,
+				   grid_next_end(&self->grid, slice_at(self, slice)->node.key));
+	return slice != 0;
+}
+
+static int
+compare_slices(const ListCell *a, const ListCell *b)
+{
+	int64 x = ((Slice *) lfirst(a))->node.key;
+	int64 y = ((Slice *) lfirst(b))->node.key;
+
+	return (x > y) - (x < y);
+}
+
+static void
+sliced_flush(Windower *windower)
+{
+	Sliced *self = (Sliced *) windower;
+	Tick end = self->first_open;
+	ListCell *cell;
+
+	list_sort(self->dirty, compare_slices);
+	foreach(cell, self->dirty)
+	{
+		Slice *slice = lfirst(cell);
+		SliceBounds bounds = grid_slice(&self->grid, slice->node.key);
+
+		for (end = Max(end, bounds.first_end);
+			 end <= Min(bounds.last_end, windower->state->fired_to);
+			 end += self->grid.slide)
+			emit_window(self, end, true);
+		slice->dirty = false;
+	}
+	list_free(self->dirty);
+	self->dirty = NIL;
+}
+
+/* Rewrites are put off as long as the same windows can still change. */
+static void
+sliced_advance(Windower *windower, TimestampTz watermark)
+{
+	Sliced *self = (Sliced *) windower;
+	Tick first_open = first_open_at(self, watermark);
+
+	if (first_open != self->first_open)
+		sliced_flush(windower);
+	self->first_open = first_open;
+}
+
+/* The end of the last window that covers the first slice. */
+static Tick
+first_slice_needed_until(const Sliced *self)
+{
+	return grid_slice(&self->grid, tree_first_key(self->base.arena,
+												  self->base.state->by_time))
+		.last_end;
+}
+
+static void
+drop_final_slices(Sliced *self)
+{
+	Windower *windower = &self->base;
+	WindowerState *state = windower->state;
+
+	while (state->by_time != 0 && first_slice_needed_until(self) <=
+									  Min(self->first_open - 1, state->fired_to))
+	{
+		Ref ref = tree_first(windower->arena, state->by_time);
+
+		CHECK_FOR_INTERRUPTS();
+		group_delete_list(&windower->table, slice_at(self, ref)->groups);
+		tree_delete(windower->arena, &state->by_time, ref);
+		arena_free(windower->arena, ref, sizeof(Slice));
+	}
+}
+
+static bool
+sliced_fire_next(Windower *windower, int64 limit)
+{
+	Sliced *self = (Sliced *) windower;
+	WindowerState *state = windower->state;
+	int64 due = Min(grid_tick(&self->grid, state->watermark), limit);
+	Tick end;
+	bool found = next_window(self, state->fired_to, &end) && end <= due;
+
+	if (found)
+		emit_window(self, end, true);
+	state->fired_to = found ? (int64) end : Max(state->fired_to, due);
+	drop_final_slices(self);
+	return found;
+}
+
+static TimestampTz
+sliced_emit_open(Windower *windower, TimestampTz until)
+{
+	Sliced *self = (Sliced *) windower;
+
+	for (Tick end = windower->state->fired_to; next_window(self, end, &end);)
+	{
+		if (grid_time(&self->grid, end) > until)
+			return grid_time(&self->grid, end);
+		emit_window(self, end, false);
+	}
+	return DT_NOEND;
+}
+
+static TimestampTz
+sliced_next_due(Windower *windower)
+{
+	Sliced *self = (Sliced *) windower;
+	TimestampTz due = DT_NOEND;
+	Tick end;
+
+	if (next_window(self, windower->state->fired_to, &end))
+		due = grid_time(&self->grid, end);
+	if (windower->state->by_time != 0)
+		due = Min(due, time_plus(grid_time(&self->grid,
+										   first_slice_needed_until(self)),
+								 windower->def->allowed_lateness));
+	return due;
+}
+
+static TimestampTz
+sliced_oldest_accepted(Windower *windower)
+{
+	Sliced *self = (Sliced *) windower;
+
+	return grid_time(&self->grid,
+					 grid_window_start(&self->grid, self->first_open));
+}
+
+static void
+sliced_save(Windower *windower, BlobWriter *out)
+{
+	Arena *arena = windower->arena;
+
+	tree_foreach(ref, arena, windower->state->by_time)
+	{
+		Slice *slice = arena_at(arena, ref);
+
+		blob_put(out, slice->node.key);
+		blob_put(out, slice->ngroups);
+		for (Ref group = slice->groups; group != 0;
+			 group = ((GroupHeader *) arena_at(arena, group))->next)
+			record_save(arena, &windower->layout.record, arena_at(arena, group),
+						out);
+	}
+}
+
+static void
+sliced_load(Windower *windower, BlobReader *in, uint32 ngroups)
+{
+	Sliced *self = (Sliced *) windower;
+
+	self->first_open = first_open_at(self, windower->state->watermark);
+	while (windower->state->index.count < ngroups)
+	{
+		int64 start;
+		uint32 count;
+		Slice *slice;
+		Ref ref;
+		Ref *tail;
+
+		blob_get(in, start);
+		blob_get(in, count);
+		ref = find_or_create_slice(self, start);
+		slice = slice_at(self, ref);
+
+		/* Keep their order, which decides ties in a top-N. */
+		for (tail = &slice->groups; slice->ngroups < count; slice->ngroups++)
+		{
+			*tail = group_load(&windower->table, ref, in);
+			tail = &((GroupHeader *) arena_at(windower->arena, *tail))->next;
+		}
+	}
+}
+
+const WindowerMethods sliced_windows = {
+	.size = sizeof(Sliced),
+	.open = sliced_open,
+	.add = sliced_add,
+	.advance = sliced_advance,
+	.fire_next = sliced_fire_next,
+	.flush = sliced_flush,
+	.emit_open = sliced_emit_open,
+	.next_due = sliced_next_due,
+	.oldest_accepted = sliced_oldest_accepted,
+	.save = sliced_save,
+	.load = sliced_load,
+};

@@ -1,0 +1,154 @@
+/*
+ * windower.h
+ *	  The interface that every kind of window implements.
+ *
+ * A windower assigns rows to records, fires windows as the watermark passes
+ * them, and frees them when they are final.  Rows are added only when nothing
+ * is due.  Firing goes in small units, and state->fired_to says exactly how far
+ * it has come, so a transaction can end, and replay can stop, between any two.
+ */
+#ifndef STREAMWIN_WINDOWER_H
+#define STREAMWIN_WINDOWER_H
+
+#include "plan/firing.h"
+#include "state/tree.h"
+
+/* Why a row is in the late table. */
+typedef enum Verdict
+{
+	ROW_ACCEPTED,
+	ROW_LATE,
+	ROW_PARTLY_LATE,
+	ROW_NO_TIME,
+	ROW_ERROR
+} Verdict;
+
+typedef struct LateRow
+{
+	const char *stream;
+	const char *source;
+	NullableDatum time;
+	TimestampTz watermark;
+	Verdict verdict;
+	const char *detail;
+	Datum data;
+} LateRow;
+
+/* Where rows go.  Only add is required. */
+typedef struct Output
+{
+	RowCallback add;
+
+	/* The rows added between these two are all that the window has. */
+	void (*begin_window)(struct Output *output, TimestampTz start,
+						 TimestampTz end);
+	void (*end_window)(struct Output *output);
+
+	/* Takes back a row that was added earlier. */
+	RowCallback retract;
+
+	void (*late)(struct Output *output, const LateRow *row);
+} Output;
+
+/* At the root of the arena. */
+typedef struct WindowerState
+{
+	TimestampTz watermark;
+	int64 fired_to;
+	GroupIndex index;
+	Ref by_time;	/* slices, or timers in event time */
+	Ref by_arrival; /* timers in uptime */
+} WindowerState;
+
+typedef struct Windower Windower;
+
+typedef struct WindowerMethods
+{
+	Size size; /* of the struct that starts with a Windower */
+	void (*open)(Windower *windower);
+
+	/* Returns NULL, or a Verdict for each row that the batch had. */
+	uint8 *(*add)(Windower *windower, int input, Batch *batch);
+
+	/* Called before state->watermark is set to this, if not NULL. */
+	void (*advance)(Windower *windower, TimestampTz watermark);
+
+	/* Fires one unit, not beyond limit; returns false if none was due. */
+	bool (*fire_next)(Windower *windower, int64 limit);
+
+	/* Rewrites fired windows that have had more rows, if not NULL. */
+	void (*flush)(Windower *windower);
+
+	/* Writes the open windows that end by until; returns the next one's end. */
+	TimestampTz (*emit_open)(Windower *windower, TimestampTz until);
+
+	/* The least watermark at which there is something to do. */
+	TimestampTz (*next_due)(Windower *windower);
+
+	/* The least event time that is not yet late. */
+	TimestampTz (*oldest_accepted)(Windower *windower);
+
+	void (*save)(Windower *windower, BlobWriter *out);
+	void (*load)(Windower *windower, BlobReader *in, uint32 ngroups);
+} WindowerMethods;
+
+struct Windower
+{
+	const WindowerMethods *methods;
+	const Window *def;
+	QueryPlan *plan;
+	Arena *arena;
+	WindowerState *state;
+	int64 uptime; /* the clock's, kept current by the caller */
+
+	GroupLayout layout; /* of the records in the table */
+	GroupTable table;
+	Arena *scratch; /* for merged records while a window fires */
+	RowType result_type;
+
+	/* For the current transaction. */
+	Output *output; /* NULL during replay */
+	Firing *firing;
+	Bytes *remember;
+};
+
+/* windower.c */
+extern Windower *windower_open(QueryPlan *plan, Arena *arena);
+extern void windower_begin(Windower *windower, Output *output);
+extern Firing *windower_firing(Windower *windower);
+extern Vector *windower_keys(Windower *windower, int input, const Batch *batch);
+extern uint32 *windower_partitions(Windower *windower, const Vector *keys,
+								   int n);
+extern uint8 *windower_reject(uint8 *verdicts, int n, int row, Verdict verdict);
+extern void windower_save(Windower *windower, BlobWriter *out);
+extern void windower_load(Windower *windower, BlobReader *in);
+
+/* keyed.c */
+typedef struct KeyedWindow
+{
+	const char *key;
+	const Arena *arena;
+	char *record;
+	TimestampTz start;
+	TimestampTz end;
+	bool closed;
+} KeyedWindow;
+
+typedef void (*TimerCallback)(Windower *windower, Ref node);
+
+extern void keyed_emit(Windower *windower, const KeyedWindow *window,
+					   Bytes *written, bool remember);
+extern void keyed_run_timers(Windower *windower, TimerCallback callback);
+extern bool keyed_fire_next(Windower *windower, int64 limit,
+							TimerCallback callback);
+extern TimestampTz keyed_next_due(Windower *windower);
+
+/* sliced.c, session.c, counted.c */
+extern const WindowerMethods sliced_windows;
+extern const WindowerMethods session_windows;
+extern const WindowerMethods counted_windows;
+
+extern void counted_fire_all(Windower *windower);
+extern int64 counted_next_expiry(Windower *windower);
+
+#endif /* STREAMWIN_WINDOWER_H */

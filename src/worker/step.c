@@ -1,0 +1,460 @@
+/*
+ * step.c
+ *	  One transaction of one window: consume, write, and record how far.
+ *
+ * An error is handled like a crash of that window alone.  Its state is thrown
+ * away, and recovered when it is tried again.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "pgstat.h"
+#include "storage/lmgr.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "sink/sink.h"
+#include "worker/worker.h"
+
+#define STEP_BUDGET MSECS(20)
+#define MIN_BACKOFF MSECS(250)
+#define MAX_BACKOFF MSECS(8000)
+#define LOCK_RETRY MSECS(20)
+#define REPORT_BLOCKED_AFTER MSECS(1000)
+
+/* A checkpoint is written when this much log would have to be replayed... */
+#define MIN_REPLAY_BYTES ((int64) 64 * 1024 * 1024)
+#define REPLAY_TO_STATE_RATIO 4
+
+/* ...or, to let the log be trimmed, after a second per megabyte of state. */
+#define MIN_CHECKPOINT_AGE MSECS(1000)
+#define MAX_CHECKPOINT_AGE MSECS(60000)
+
+/* State this much smaller than its arenas is reloaded to give memory back. */
+#define SHRINK_RATIO 4
+#define SHRINK_SLACK ((Size) 4 * 1024 * 1024)
+
+typedef struct Step
+{
+	Consumer *consumer;
+	Engine *engine;
+	CatalogRow *progress;
+	TimestampTz started;
+	TimestampTz consumed_at;
+	bool was_caught_up;
+	bool must_checkpoint;
+} Step;
+
+static CatalogRow *
+read_progress(const Consumer *consumer)
+{
+	return catalog_row(WINDOW_PROGRESS, GetActiveSnapshot(),
+					   consumer->window_id, worker.part);
+}
+
+static void
+count(CatalogRow *progress, const char *column, int64 more)
+{
+	row_set(progress, column, Int64GetDatum(row_int(progress, column) + more));
+}
+
+/* In a transaction of its own, if the window is still there and not locked. */
+static void
+record_trouble(const Consumer *consumer, const char *state, const char *message)
+{
+	CatalogRow *progress;
+
+	if (!worker_begin_transaction())
+		return;
+	if (window_lock(consumer->window_id, ShareLock, false))
+	{
+		PushActiveSnapshot(GetTransactionSnapshot());
+		progress = read_progress(consumer);
+		if (progress != NULL)
+		{
+			row_set_string(progress, "trouble", state);
+			row_set_string(progress, "last_error", message);
+			count(progress, "restarts", strcmp(state, "failed") == 0);
+			catalog_store(progress);
+		}
+		PopActiveSnapshot();
+	}
+	worker_commit();
+}
+
+static bool
+try_lock(Oid relid, LOCKMODE mode)
+{
+	if (ConditionalLockRelationOid(relid, mode))
+		return true;
+	worker.lane->blocked_on = relid;
+	return false;
+}
+
+/* Returns the window's definition, or NULL if something is in the way. */
+static Window *
+lock_window(Consumer *consumer)
+{
+	Window *def;
+	ListCell *cell;
+
+	if (!window_lock(consumer->window_id, ShareLock, false) ||
+		worker.definitions_changed ||
+		!window_lock_state(consumer->window_id, (int) worker.part,
+						   ExclusiveLock, false))
+		return NULL;
+
+	def = consumer->engine != NULL ? consumer->engine->def :
+									 window_load(consumer->window_id);
+	if (def == NULL || !try_lock(def->result, RowExclusiveLock) ||
+		!try_lock(def->late, RowExclusiveLock) ||
+		!try_lock(def->query, AccessShareLock))
+		return NULL;
+	foreach(cell, consumer->relations)
+	{
+		if (!try_lock(lfirst_oid(cell), AccessShareLock))
+			return NULL;
+	}
+	return worker.definitions_changed ? NULL : def;
+}
+
+static void
+create_area(void)
+{
+	MemoryContext previous = MemoryContextSwitchTo(worker.context);
+
+	worker.area = block_create_area();
+	MemoryContextSwitchTo(previous);
+	if (worker.area != NULL)
+		worker.lane->area = dsa_get_handle(worker.area);
+}
+
+static void
+make_engine_ready(Consumer *consumer, const CatalogRow *progress)
+{
+	MemoryContext previous = CurrentMemoryContext;
+	TimestampTz started = GetCurrentTimestamp();
+
+	if (consumer->engine != NULL && !consumer->stale)
+		return;
+
+	consumer->stale = false;
+	if (consumer->engine != NULL)
+		engine_prepare(consumer->engine);
+	else
+	{
+		if (worker.area == NULL)
+			create_area();
+		consumer->engine =
+			engine_create(consumer->window_id, worker.part, worker.area);
+		MemoryContextSetParent(consumer->engine->context, worker.context);
+		engine_recover(consumer->engine, progress);
+		worker.recovery_time += GetCurrentTimestamp() - started;
+	}
+
+	MemoryContextSwitchTo(worker.context);
+	list_free(consumer->relations);
+	consumer->relations = list_copy(consumer->engine->plan->relations);
+	consumer->relations =
+		lappend_oid(consumer->relations, consumer->engine->def->result);
+	MemoryContextSwitchTo(previous);
+}
+
+static Size
+state_size(const Engine *engine)
+{
+	return engine->control->used_bytes + engine->groups->used_bytes;
+}
+
+static TimestampTz
+checkpoint_due(const Consumer *consumer)
+{
+	Duration age =
+		consumer->state_unsaved ? (Duration) state_size(consumer->engine) : 0;
+
+	if (consumer->unsaved_since == 0)
+		return DT_NOEND;
+	return consumer->unsaved_since +
+		   Min(Max(age, MIN_CHECKPOINT_AGE), MAX_CHECKPOINT_AGE);
+}
+
+/* While it works off a backlog, only the cost of replay counts. */
+static bool
+needs_checkpoint(const Step *step)
+{
+	Consumer *consumer = step->consumer;
+	Engine *engine = step->engine;
+
+	return step->must_checkpoint ||
+		   (engine->changed && !engine->plan->repeatable) ||
+		   engine->log_bytes >
+			   Max(MIN_REPLAY_BYTES,
+				   REPLAY_TO_STATE_RATIO * (int64) state_size(engine)) ||
+		   (worker.leaving && consumer->unsaved_since != 0) ||
+		   (step->was_caught_up && checkpoint_due(consumer) <= step->started);
+}
+
+static void
+checkpoint(Step *step)
+{
+	Consumer *consumer = step->consumer;
+	Engine *engine = step->engine;
+	TimestampTz started = GetCurrentTimestamp();
+
+	if (consumer->state_unsaved)
+	{
+		checkpoint_write(engine, step->progress);
+		row_set(step->progress, "checkpoint_duration",
+				Int64GetDatum(GetCurrentTimestamp() - started));
+	}
+	row_set(step->progress, "checkpoint_commit",
+			Int64GetDatum(engine->state->cursor.commit));
+	row_set(step->progress, "checkpoint_at", TimestampTzGetDatum(started));
+	engine->log_bytes = 0;
+	consumer->unsaved_since = 0;
+	consumer->state_unsaved = false;
+}
+
+static bool
+is_mostly_empty(const Engine *engine)
+{
+	const Arena *arena = engine->groups;
+
+	return arena->memory_bytes + arena->disk_bytes >
+		   SHRINK_RATIO * (arena->used_bytes -
+						   group_spare_bytes(&engine->windower->table)) +
+			   SHRINK_SLACK;
+}
+
+/* Runs the engine into a sink, and notes in the progress row what it wrote. */
+static void
+produce(Step *step, int64 settled)
+{
+	Engine *engine = step->engine;
+	CatalogRow *progress = step->progress;
+	Cursor *cursor = &engine->state->cursor;
+	int64 rows_before = cursor->rows;
+	Sink *sink = sink_open(engine->windower, engine->part,
+						   row_int(progress, "written_through"));
+	TimestampTz consumed_at;
+
+	engine_begin(engine, &sink->output);
+	step->consumer->caught_up =
+		engine_consume(engine, settled,
+					   GetCurrentTimestamp() + STEP_BUDGET +
+						   step->consumer->budget);
+	consumed_at = GetCurrentTimestamp();
+	engine_flush(engine);
+
+	if (cursor->rows != rows_before)
+		row_set(progress, "unwritten_end", TimestampTzGetDatum(DT_NOBEGIN));
+	if (cursor->passed != row_int(progress, "watermark"))
+	{
+		engine->changed = true;
+		row_set(progress, "watermark", TimestampTzGetDatum(cursor->passed));
+		row_set(progress, "moved_at", TimestampTzGetDatum(consumed_at));
+		sink_pass_watermark(sink, cursor->passed);
+	}
+	if (early_output(engine, progress, step->consumer->caught_up, consumed_at))
+	{
+		/* Keyed windows keep what they wrote, and replay would not repeat that. */
+		engine->changed = true;
+		step->must_checkpoint = window_is_keyed(engine->def);
+	}
+	sink_close(sink);
+	engine_begin(engine, NULL);
+
+	row_set(progress, "written_through",
+			TimestampTzGetDatum(sink->written_through));
+	count(progress, "outputs", sink->changed);
+	count(progress, "rows_out", sink->rows_out);
+	count(progress, "rows_late", sink->rows_late);
+	step->consumed_at = consumed_at;
+}
+
+static void
+store_progress(Step *step)
+{
+	Engine *engine = step->engine;
+	CatalogRow *progress = step->progress;
+
+	progress_set_position(progress, engine_position(engine));
+	row_set(progress, "rows_in", Int64GetDatum(engine->state->cursor.rows));
+	row_set(progress, "rows_of_commit",
+			Int64GetDatum(engine->state->cursor.rows_of_commit));
+	row_set(progress, "state_bytes",
+			UInt64GetDatum(engine->control->memory_bytes +
+						   engine->groups->memory_bytes));
+	row_set(progress, "spill_bytes",
+			UInt64GetDatum(engine->control->disk_bytes +
+						   engine->groups->disk_bytes));
+	row_set_null(progress, "trouble");
+	row_set_null(progress, "last_error");
+	catalog_store(progress);
+}
+
+static void
+run_step(Step *step, const Window *def, int64 settled)
+{
+	Consumer *consumer = step->consumer;
+	bool recovering = consumer->engine == NULL;
+	Identity saved;
+	Engine *engine;
+	bool checkpointing;
+
+	engine_withdraw(worker.area, worker.lane, consumer->window_id, false);
+	step->progress = read_progress(consumer);
+	identity_assume(def, &saved);
+	make_engine_ready(consumer, step->progress);
+	engine = step->engine = consumer->engine;
+	pgstat_report_activity(STATE_RUNNING,
+						   psprintf("window %s", engine->def->name));
+
+	produce(step, settled);
+	consumer->state_unsaved |=
+		engine->changed || (engine_is_timed(engine) && engine->log_bytes > 0);
+	if (consumer->unsaved_since == 0 &&
+		(consumer->state_unsaved || engine->log_bytes > 0))
+		consumer->unsaved_since = step->started;
+	checkpointing = needs_checkpoint(step);
+	if (checkpointing)
+		checkpoint(step);
+	identity_restore(&saved);
+
+	if (engine->changed || checkpointing || recovering ||
+		!row_isnull(step->progress, "trouble"))
+		store_progress(step);
+	engine->changed = false;
+
+	if (!engine->state->cursor.firing)
+		consumer->passed_commit = engine->state->cursor.commit - 1;
+	consumer->tick_at = engine_deadline(engine);
+	consumer->step_at =
+		Min(checkpoint_due(consumer), early_output_due(engine, step->progress));
+	consumer->backoff = consumer->retry_at = consumer->blocked_since = 0;
+
+	/* What follows consuming costs the same for a short step as for a long one. */
+	consumer->budget = 2 * (GetCurrentTimestamp() - step->consumed_at);
+
+	if (checkpointing && !recovering && step->was_caught_up &&
+		is_mostly_empty(engine))
+		consumer_discard_engine(consumer);
+	else
+		engine_publish(engine, worker.lane, row_int(step->progress, "outputs"));
+	if (checkpointing)
+		trim_after_checkpoint();
+}
+
+/* Returns false if a lock was in the way. */
+static bool
+try_step(Consumer *consumer, int64 settled)
+{
+	Step step = {consumer, .started = GetCurrentTimestamp(),
+				 .was_caught_up = consumer->caught_up};
+	Window *def;
+
+	if (!worker_begin_transaction())
+		return false;
+	def = lock_window(consumer);
+	if (def != NULL)
+	{
+		PushCopiedSnapshot(GetTransactionSnapshot());
+		run_step(&step, def, settled);
+		PopActiveSnapshot();
+	}
+	worker_commit();
+	return def != NULL;
+}
+
+static void
+handle_blocked(Consumer *consumer)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	if (worker.definitions_changed)
+		return;
+	consumer->retry_at = now + LOCK_RETRY;
+	consumer->backoff = 0;
+	if (consumer->blocked_since == 0)
+		consumer->blocked_since = now;
+	else if (now - consumer->blocked_since > REPORT_BLOCKED_AFTER)
+	{
+		record_trouble(
+			consumer, "blocked",
+			"another transaction has locked a table that the window reads or writes");
+		consumer->blocked_since = DT_NOEND;
+	}
+}
+
+/* Readers may be copying state that was published before a failed commit. */
+static void
+discard_after_error(Consumer *consumer)
+{
+	StartTransactionCommand();
+	if (consumer->engine != NULL && catalog_exists())
+		window_lock_state(consumer->window_id, (int) worker.part, ExclusiveLock,
+						  true);
+	engine_withdraw(worker.area, worker.lane, consumer->window_id, false);
+	consumer_discard_engine(consumer);
+	worker_commit();
+}
+
+static void
+handle_error(Consumer *consumer, const ErrorData *error)
+{
+	discard_after_error(consumer);
+	consumer->passed_commit = -1;
+	if (block_shared_memory_ran_out())
+		return;
+	if (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
+		error->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED ||
+		error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+	{
+		handle_blocked(consumer);
+		return;
+	}
+
+	record_trouble(consumer, "failed", error->message);
+	consumer->backoff =
+		Min(Max(2 * consumer->backoff, MIN_BACKOFF), MAX_BACKOFF);
+	consumer->retry_at = GetCurrentTimestamp() + consumer->backoff;
+}
+
+static void
+step_error_context(void *arg)
+{
+	errcontext("streamwin window %d", ((Consumer *) arg)->window_id);
+}
+
+void
+consumer_step(Consumer *consumer, int64 settled)
+{
+	ErrorContextCallback context = {error_context_stack, step_error_context,
+									consumer};
+	ErrorData *volatile error = NULL;
+	volatile bool done = false;
+
+	PG_TRY();
+	{
+		error_context_stack = &context;
+		done = try_step(consumer, settled);
+	}
+	PG_CATCH();
+	{
+		HOLD_INTERRUPTS();
+		MemoryContextSwitchTo(worker.round_context);
+		error = CopyErrorData();
+		EmitErrorReport();
+		AbortOutOfAnyTransaction();
+		FlushErrorState();
+		MemoryContextSwitchTo(worker.round_context);
+		RESUME_INTERRUPTS();
+	}
+	PG_END_TRY();
+
+	if (error != NULL)
+		handle_error(consumer, error);
+	else if (!done)
+		handle_blocked(consumer);
+}
