@@ -5,10 +5,10 @@ else
 MODULE_big = streamwin
 OBJS = $(patsubst %.c,%.o,$(wildcard src/*.c src/*/*.c))
 EXTENSION = streamwin
-DATA = $(wildcard sql/streamwin--*.sql)
+DATA_built = streamwin--0.1.sql
 PGFILEDESC = "streamwin - event-time windows over ordinary tables"
 
-REGRESS = $(sort $(basename $(notdir $(filter-out $(DATA),$(wildcard sql/*.sql)))))
+REGRESS = $(sort $(basename $(notdir $(wildcard sql/*.sql))))
 REGRESS_OPTS = --load-extension=streamwin
 ISOLATION = $(sort $(basename $(notdir $(wildcard test/isolation/specs/*.spec))))
 ISOLATION_OPTS = --inputdir=test/isolation --load-extension=streamwin
@@ -24,5 +24,8 @@ PGXS := $(shell $(PG_CONFIG) --pgxs)
 include $(PGXS)
 
 $(OBJS): $(wildcard src/*/*.h)
+
+$(DATA_built): $(sort $(wildcard sql/extension/*.sql))
+	cat $^ >$@
 
 endif

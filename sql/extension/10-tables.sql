@@ -1,0 +1,143 @@
+\echo Use "CREATE EXTENSION streamwin" to load this file. \quit
+
+CREATE SCHEMA streamwin;
+GRANT USAGE ON SCHEMA streamwin TO PUBLIC;
+
+--
+-- Definitions, progress and the log.  Only the C code writes these, and it
+-- expects each primary key to be made of the leading bigint columns.
+--
+
+CREATE SEQUENCE streamwin.object_ids AS integer;
+CREATE SEQUENCE streamwin.blob_ids CACHE 64;
+CREATE SEQUENCE streamwin.commit_numbers;
+SELECT pg_catalog.setval('streamwin.commit_numbers', 1);
+
+CREATE TABLE streamwin.stream_def (
+    id bigint PRIMARY KEY,
+    relid regclass NOT NULL,
+    upstream bigint,
+    version bigint NOT NULL,
+    column_names name[] NOT NULL,
+    column_types regtype[] NOT NULL
+);
+
+CREATE TABLE streamwin.stream_options (
+    stream_id bigint,
+    version bigint,
+    time_column name,
+    time_unit text,
+    timezone text,
+    out_of_orderness interval,
+    watermark text,
+    source_column name,
+    sources text[],
+    idle_timeout interval,
+    idle_advance boolean,
+    max_drift interval,
+    max_lag interval,
+    max_future interval,
+    wait_for_writers interval,
+    columns name[],
+    on_update text,
+    PRIMARY KEY (stream_id, version)
+);
+
+-- Not dumped, so that a restore captures and runs nothing until it is complete.
+CREATE TABLE streamwin.stream_attached (
+    stream_id bigint PRIMARY KEY
+);
+
+CREATE TABLE streamwin.window_def (
+    id bigint PRIMARY KEY,
+    result regclass NOT NULL,
+    late regclass NOT NULL,
+    live regclass NOT NULL,
+    query regclass NOT NULL,
+    kind text NOT NULL,
+    size interval,
+    slide interval,
+    origin timestamptz,
+    timezone text,
+    size_rows bigint,
+    slide_rows bigint,
+    fire_when text,
+    ttl interval,
+    key text,
+    allowed_lateness interval,
+    emit_every interval,
+    emit_when_stalled interval,
+    parallelism integer NOT NULL,
+    settings text[] NOT NULL,
+    paused boolean NOT NULL,
+    first_commit bigint NOT NULL,
+    backfill_record bytea NOT NULL,
+    backfilled bigint[] NOT NULL
+);
+
+CREATE TABLE streamwin.window_input (
+    window_id bigint,
+    stream_id bigint,
+    columns integer[],
+    PRIMARY KEY (window_id, stream_id)
+);
+
+CREATE TABLE streamwin.window_progress (
+    window_id bigint,
+    part bigint,
+    commit_number bigint NOT NULL,
+    commit_offset bigint NOT NULL,
+    fired_to bigint NOT NULL,
+    rows_of_commit bigint,
+    outputs bigint,
+    watermark timestamptz NOT NULL,
+    moved_at timestamptz NOT NULL,
+    written_through timestamptz NOT NULL,
+    unwritten_end timestamptz NOT NULL,
+    emitted_at timestamptz NOT NULL,
+    checkpoint bigint,
+    checkpoint_commit bigint NOT NULL,
+    checkpoint_at timestamptz,
+    checkpoint_duration bigint,
+    rows_in bigint,
+    rows_late bigint,
+    rows_out bigint,
+    state_bytes bigint,
+    spill_bytes bigint,
+    restarts bigint,
+    trouble text,
+    last_error text,
+    PRIMARY KEY (window_id, part)
+) WITH (fillfactor = 20, vacuum_truncate = off);
+
+-- Truncation would take a lock that writers wait for.
+CREATE TABLE streamwin.log_commit (
+    number bigint PRIMARY KEY,
+    record bytea NOT NULL
+) WITH (vacuum_truncate = off);
+
+CREATE TABLE streamwin.log_prepared (
+    number bigint PRIMARY KEY,
+    record bytea NOT NULL
+) WITH (vacuum_truncate = off);
+
+CREATE TABLE streamwin.blob_chunk (
+    blob bigint,
+    number bigint,
+    checksum integer,
+    data bytea NOT NULL,
+    PRIMARY KEY (blob, number)
+) WITH (vacuum_truncate = off, toast_tuple_target = 8160);
+ALTER TABLE streamwin.blob_chunk ALTER data SET STORAGE PLAIN;
+
+SELECT pg_catalog.pg_extension_config_dump('streamwin.object_ids', '');
+SELECT pg_catalog.pg_extension_config_dump('streamwin.blob_ids', '');
+SELECT pg_catalog.pg_extension_config_dump('streamwin.commit_numbers', '');
+SELECT pg_catalog.pg_extension_config_dump('streamwin.stream_def', '');
+SELECT pg_catalog.pg_extension_config_dump('streamwin.stream_options', '');
+SELECT pg_catalog.pg_extension_config_dump('streamwin.window_def', '');
+SELECT pg_catalog.pg_extension_config_dump('streamwin.window_input', '');
+SELECT pg_catalog.pg_extension_config_dump('streamwin.window_progress', '');
+SELECT pg_catalog.pg_extension_config_dump('streamwin.log_commit', '');
+SELECT pg_catalog.pg_extension_config_dump('streamwin.log_prepared', '');
+SELECT pg_catalog.pg_extension_config_dump('streamwin.blob_chunk', '');
