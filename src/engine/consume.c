@@ -92,7 +92,8 @@ settle(Engine *engine, const Commit *commit)
 				 clock_hold_limit(engine->clock, commit->notes, commit->nnotes,
 								  windower->methods->oldest_accepted(windower)));
 	moved = times->watermark > windower->state->watermark;
-	engine->changed |= moved || times->held != was_held;
+	engine->changed |= moved || times->held != was_held ||
+					   counted_next_expiry(windower) <= times->uptime;
 	engine->state->cursor.firing |= moved;
 
 	windower->uptime = times->uptime;
@@ -104,7 +105,8 @@ settle(Engine *engine, const Commit *commit)
 
 /*
  * Time that passed before the transaction began has its effect before the rows
- * do, as it would have had if a worker had been there to write a tick.
+ * do, as it would have had if a worker had been there to write a tick.  But a
+ * held watermark stays: this may be the transaction that it was waiting for.
  */
 static void
 begin_commit(Engine *engine, const LogReader *reader)
@@ -122,7 +124,7 @@ begin_commit(Engine *engine, const LogReader *reader)
 		return;
 	}
 
-	if (relevant && engine_is_timed(engine) &&
+	if (relevant && engine_is_timed(engine) && !engine->clock->times->held &&
 		reader->number != engine->def->first_commit)
 	{
 		clock_set_time(engine->clock, commit->began, commit->epoch);
