@@ -30,6 +30,7 @@ CREATE TABLE streamwin.stream_options (
     timezone text,
     out_of_orderness interval,
     watermark text,
+    completeness double precision,
     source_column name,
     sources text[],
     idle_timeout interval,

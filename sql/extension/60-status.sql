@@ -17,8 +17,8 @@ COMMENT ON FUNCTION streamwin.backlog_rows IS 'internal: the committed rows that
 
 CREATE VIEW streamwin.streams WITH (security_barrier) AS
 SELECT s.relid::text AS stream_name, o.time_column, o.time_unit, o.timezone, o.out_of_orderness,
-       o.watermark, o.source_column, o.sources, o.idle_timeout, o.idle_advance, o.max_drift, o.max_lag,
-       o.max_future, o.wait_for_writers, o.columns, pg_catalog.lower(o.on_update) AS on_update
+       o.watermark, o.completeness, o.source_column, o.sources, o.idle_timeout, o.idle_advance,
+       o.max_drift, o.max_lag, o.max_future, o.wait_for_writers, o.columns, pg_catalog.lower(o.on_update) AS on_update
 FROM streamwin.stream_def s
 JOIN streamwin.stream_options o ON o.stream_id = s.id AND o.version = s.version
 WHERE s.upstream IS NULL

@@ -17,7 +17,9 @@ extern Datum api_required(FunctionCallInfo fcinfo, const char *name);
 extern void api_copy_options(FunctionCallInfo fcinfo, CatalogRow *row);
 extern void api_require_option(const CatalogRow *row, const char *name);
 extern void api_check_owner(Oid relid);
+extern CatalogRow *api_find_stream(Oid relid);
 extern CatalogRow *api_stream(Oid relid, LOCKMODE mode);
+extern void api_require_event_time(const Stream *stream);
 extern CatalogRow *api_window(Oid relid, LOCKMODE mode);
 extern void api_execute(const char *format, ...) pg_attribute_printf(1, 2);
 

@@ -128,15 +128,12 @@ api_check_owner(Oid relid)
 					   get_rel_name(relid));
 }
 
-/* Checks that the caller owns a stream, and locks its table. */
+/* The caller checks rights, and has locked the table. */
 CatalogRow *
-api_stream(Oid relid, LOCKMODE mode)
+api_find_stream(Oid relid)
 {
-	CatalogRow *row;
+	CatalogRow *row = stream_row(relid);
 
-	api_check_owner(relid);
-	LockRelationOid(relid, mode);
-	row = stream_row(relid);
 	if (window_row(relid) != NULL)
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				errmsg("\"%s\" is the result table of a window",
@@ -149,6 +146,25 @@ api_stream(Oid relid, LOCKMODE mode)
 				errdetail("The view streamwin.streams lists those that are."),
 				errhint("Make it one with streamwin.create_stream."));
 	return row;
+}
+
+/* Checks that the caller owns a stream, and locks its table. */
+CatalogRow *
+api_stream(Oid relid, LOCKMODE mode)
+{
+	api_check_owner(relid);
+	LockRelationOid(relid, mode);
+	return api_find_stream(relid);
+}
+
+void
+api_require_event_time(const Stream *stream)
+{
+	if (stream->time_column == NULL)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("stream \"%s\" is in processing time", stream->name),
+				errdetail("Its watermark is the server's clock."),
+				errhint("Use a stream that has a time_column."));
 }
 
 /* Locks the window that has this result table.  The caller checks rights. */

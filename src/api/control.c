@@ -29,11 +29,7 @@ tell_sources(FunctionCallInfo fcinfo, SegmentKind kind, TimestampTz time)
 	api_begin_change(fcinfo);
 	api_stream(relid, RowExclusiveLock);
 	stream = captured_stream(relid)->def;
-	if (stream->time_column == NULL)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("stream \"%s\" is in processing time", stream->name),
-				errdetail("Its watermark is the server's clock."),
-				errhint("Use a stream that has a time_column."));
+	api_require_event_time(stream);
 
 	if (source != NULL)
 		source = stream_check_source(stream, source);

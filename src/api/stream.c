@@ -148,11 +148,16 @@ check_sources(const Stream *stream, CatalogRow *options)
 	if (stream->time_column == NULL &&
 		(stream->source_column != NULL || stream->watermark != NULL ||
 		 stream->idle_timeout != FOREVER || stream->idle_advance ||
-		 stream->max_lag != FOREVER))
+		 stream->max_lag != FOREVER || stream->completeness != 0))
 		refuse_combination(
 			"options for event time need a time_column",
 			"In processing time the clock is the only source, and it is never idle.",
-			"Leave out source_column, watermark, idle_timeout, idle_advance and max_lag.");
+			"Leave out source_column, watermark, completeness, idle_timeout, idle_advance and max_lag.");
+	if (stream->watermark != NULL && stream->completeness != 0)
+		refuse_combination(
+			"cannot use both watermark and completeness",
+			"A watermark expression replaces the bound that completeness adapts.",
+			"Leave one of them out.");
 }
 
 /* Returns the columns that it reads. */

@@ -196,6 +196,22 @@ parse_on_update(const char *value)
 			errhint("Use 'error' or 'ignore'."));
 }
 
+static double
+load_completeness(const CatalogRow *options)
+{
+	double share;
+
+	if (row_isnull(options, "completeness"))
+		return 0;
+	share = DatumGetFloat8(row_datum(options, "completeness"));
+	if (!(share > 0 && share < 1))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("invalid completeness %g", share),
+				errdetail("It is the share of rows that the watermark should wait for."),
+				errhint("Use a number between 0 and 1, such as 0.99."));
+	return share;
+}
+
 static void
 load_options(Stream *stream, const CatalogRow *options)
 {
@@ -210,6 +226,7 @@ load_options(Stream *stream, const CatalogRow *options)
 	stream->zone = zone_by_name(row_string(options, "timezone"));
 	stream->out_of_orderness = row_duration(options, "out_of_orderness", true);
 	stream->watermark = row_string(options, "watermark");
+	stream->completeness = load_completeness(options);
 	stream->sources = row_strings(options, "sources");
 	stream->idle_timeout = row_duration(options, "idle_timeout", false);
 	stream->idle_advance = DatumGetBool(row_datum(options, "idle_advance"));

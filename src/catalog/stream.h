@@ -47,6 +47,7 @@ typedef struct Stream
 	pg_tz *zone;
 	Duration out_of_orderness;
 	char *watermark;
+	double completeness; /* 0 if the bound is fixed */
 	StreamColumn *source_column;
 	List *sources; /* of C strings or NULL */
 	Duration idle_timeout;

@@ -88,6 +88,7 @@ clock_alter_stream(Clock *clock, int index, const Stream *def)
 
 	if (stream->def == NULL || column != state->source_column)
 	{
+		disorder_reset(clock, index);
 		group_delete_all(&stream->sources);
 		state->by_watermark = state->by_arrival = 0;
 		state->source_column = column;
@@ -110,12 +111,16 @@ clock_alter_stream(Clock *clock, int index, const Stream *def)
 	}
 }
 
-/* Time between two epochs is downtime, and does not count as uptime. */
+/*
+ * Must precede a commit's segments.  Time between two epochs is downtime, and
+ * does not count as uptime.
+ */
 void
 clock_set_time(Clock *clock, TimestampTz now, TimestampTz epoch)
 {
 	ClockTimes *times = clock->times;
 
+	times->commits++;
 	if (times->epoch != epoch)
 	{
 		times->epoch = epoch;
@@ -126,6 +131,28 @@ clock_set_time(Clock *clock, TimestampTz now, TimestampTz epoch)
 		times->uptime += now - times->now;
 		times->now = now;
 	}
+}
+
+/* The usual batch, from one source, moves its watermark in one step. */
+static bool
+observe_plain(Clock *clock, int index, const TimestampTz *times, int n,
+			  FutureLimits future)
+{
+	TimeRange range = {DT_NOEND, DT_NOBEGIN};
+
+	for (int i = 0; i < n; i++)
+	{
+		range.least = Min(range.least, times[i]);
+		range.greatest = Max(range.greatest, times[i]);
+	}
+	if (range.greatest > future.horizon)
+		return false;
+
+	range.greatest = Min(range.greatest, future.cap);
+	disorder_observe_plain(clock, index, times, n, range);
+	source_arrived(clock, index, clock->streams[index].state->whole,
+				   time_minus(range.greatest, disorder_bound(clock, index)));
+	return true;
 }
 
 /*
@@ -139,40 +166,33 @@ clock_observe(Clock *clock, int index, const Vector *sources,
 	const Stream *def = clock->streams[index].def;
 	Ref whole = clock->streams[index].state->whole;
 	TimestampTz cap = def->max_future == FOREVER ? DT_NOEND : clock->times->now;
-	TimestampTz horizon = time_plus(cap, def->max_future);
+	FutureLimits future = {cap, time_plus(cap, def->max_future)};
+	Duration bound;
 	Ref *refs;
 
 	if (def->time_column == NULL || def->upstream != 0)
 		return; /* the clock or the upstream window moves these */
-
-	if (sources == NULL && marks == NULL && times->nulls == NULL)
-	{
-		TimestampTz greatest = vector_greatest(times, n);
-
-		if (greatest <= horizon)
-		{
-			source_arrived(clock, index, whole,
-						   time_minus(Min(greatest, cap),
-									  def->out_of_orderness));
-			return;
-		}
-	}
+	if (sources == NULL && marks == NULL && times->nulls == NULL &&
+		observe_plain(clock, index, (TimestampTz *) times->values, n, future))
+		return;
 
 	refs =
 		sources != NULL ? source_lookup(clock, index, sources, n).refs : NULL;
+	disorder_observe(clock, index, refs, times, n, future);
+	bound = disorder_bound(clock, index);
 	for (int i = 0; i < n; i++)
 	{
 		Ref source = refs != NULL ? refs[i] : whole;
 		TimestampTz time = DatumGetTimestampTz(times->values[i]);
 		TimestampTz watermark = DT_NOBEGIN;
 
-		if (vector_isnull(times, i) || time > horizon)
+		if (vector_isnull(times, i) || time > future.horizon)
 		{
 			if (source_at(clock, source)->state == SOURCE_UNSEEN)
 				continue;
 		}
 		else if (marks == NULL)
-			watermark = time_minus(Min(time, cap), def->out_of_orderness);
+			watermark = time_minus(Min(time, cap), bound);
 		else if (!vector_isnull(marks, i))
 			watermark = Min(DatumGetTimestampTz(marks->values[i]), cap);
 		source_arrived(clock, index, source, watermark);
@@ -397,11 +417,14 @@ clock_deadline(const Clock *clock, TimestampTz wanted)
 }
 
 static void
-save_source(const Source *source, BlobWriter *out)
+save_source(const Clock *clock, Ref ref, BlobWriter *out)
 {
+	const Source *source = source_at(clock, ref);
+
 	blob_put(out, source->state);
 	blob_put(out, source->watermark);
 	blob_put(out, source->last_arrival);
+	disorder_save_source(clock->arena, &source->disorder, out);
 }
 
 static void
@@ -413,6 +436,7 @@ load_source(Clock *clock, int index, Ref ref, BlobReader *in)
 	blob_get(in, state);
 	blob_get(in, source->watermark);
 	blob_get(in, source->last_arrival);
+	disorder_load_source(clock->arena, &source->disorder, in);
 	if (state != SOURCE_UNSEEN)
 		source_set_state(clock, index, ref, state);
 }
@@ -429,12 +453,13 @@ clock_save(const Clock *clock, BlobWriter *out)
 
 		blob_put(out, stream->state->source_column);
 		blob_put(out, stream->state->index.count);
-		save_source(source_at(clock, stream->state->whole), out);
+		disorder_save_stream(clock->arena, &stream->state->disorder, out);
+		save_source(clock, stream->state->whole, out);
 		while ((ref = group_next(&stream->sources, &position)) != 0)
 		{
 			record_save(clock->arena, &stream->layout.record,
 						arena_at(clock->arena, ref), out);
-			save_source(source_at(clock, ref), out);
+			save_source(clock, ref, out);
 		}
 	}
 }
@@ -451,6 +476,7 @@ clock_load(Clock *clock, BlobReader *in)
 
 		blob_get(in, stream->state->source_column);
 		blob_get(in, count);
+		disorder_load_stream(clock->arena, &stream->state->disorder, in);
 		load_source(clock, i, stream->state->whole, in);
 		group_reserve(&stream->sources, count);
 		while (count-- > 0)

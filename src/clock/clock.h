@@ -9,6 +9,7 @@
 #define STREAMWIN_CLOCK_H
 
 #include "catalog/stream.h"
+#include "clock/disorder.h"
 #include "log/commit.h"
 #include "state/group.h"
 #include "state/tree.h"
@@ -33,6 +34,7 @@ typedef struct Source
 	TreeNode by_arrival;   /* while ACTIVE or LAGGING */
 	TimestampTz watermark;
 	int64 last_arrival; /* in uptime */
+	SourceDisorder disorder;
 } Source;
 
 typedef struct StreamClock
@@ -47,6 +49,8 @@ typedef struct StreamClock
 	 * in until the first source joins, and new ones start at its watermark.
 	 */
 	Ref whole;
+
+	StreamDisorder disorder;
 } StreamClock;
 
 /* The part that a checkpoint stores as it is. */
@@ -59,7 +63,8 @@ typedef struct ClockTimes
 	TimestampTz epoch;
 	int64 uptime; /* arrival time that passed while the server was up */
 	int64 last_arrival;
-	int64 held; /* an open transaction is keeping the watermark back */
+	int64 commits; /* how many records have told it the time */
+	int64 held;	   /* an open transaction is keeping the watermark back */
 } ClockTimes;
 
 typedef struct ClockState
@@ -86,6 +91,19 @@ typedef struct Clock
 	bool timed; /* can the mere passing of time move the watermark? */
 } Clock;
 
+/* What max_future makes of the present. */
+typedef struct FutureLimits
+{
+	TimestampTz cap;	 /* a later time counts as this */
+	TimestampTz horizon; /* a later time does not count */
+} FutureLimits;
+
+typedef struct TimeRange
+{
+	TimestampTz least;
+	TimestampTz greatest;
+} TimeRange;
+
 /* clock.c */
 extern Clock *clock_open(Arena *arena, Ref *state, int nstreams);
 extern void clock_attach_stream(Clock *clock, int stream, const Stream *def);
@@ -103,6 +121,15 @@ extern TimestampTz clock_when(const Clock *clock, int64 uptime);
 extern TimestampTz clock_deadline(const Clock *clock, TimestampTz wanted);
 extern void clock_save(const Clock *clock, BlobWriter *out);
 extern void clock_load(Clock *clock, BlobReader *in);
+
+/* disorder.c */
+extern void disorder_observe(Clock *clock, int stream, const Ref *sources,
+							 const Vector *times, int n, FutureLimits future);
+extern void disorder_observe_plain(Clock *clock, int stream,
+								   const TimestampTz *times, int n,
+								   TimeRange range);
+extern Duration disorder_bound(const Clock *clock, int stream);
+extern void disorder_reset(Clock *clock, int stream);
 
 /* source.c */
 extern Datum source_from_text(const StreamColumn *column, const char *text);

@@ -56,8 +56,7 @@ source_lookup(Clock *clock, int stream, const Vector *values, int n)
 					 group_stored_keys(&owner->layout, values, n), NULL, n);
 
 	for (int i = 0; i < found.ncreated; i++)
-		source_at(clock, found.created[i])->watermark =
-			source_at(clock, owner->state->whole)->watermark;
+		source_at(clock, found.created[i])->watermark = DT_NOBEGIN;
 	return found;
 }
 
@@ -113,7 +112,11 @@ source_set_state(Clock *clock, int stream, Ref ref, SourceState state)
 	Source *source = source_at(clock, ref);
 
 	if (source->state == SOURCE_UNSEEN && ref != owner->whole)
+	{
+		source->watermark =
+			Max(source->watermark, source_at(clock, owner->whole)->watermark);
 		source_set_state(clock, stream, owner->whole, SOURCE_UNSEEN);
+	}
 
 	update_membership(clock->arena, &owner->by_watermark,
 					  FIELD_REF(ref, Source, by_watermark), source->watermark,
