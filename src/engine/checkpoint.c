@@ -91,6 +91,7 @@ checkpoint_load(Engine *engine, int64 blob)
 	char *signature;
 
 	blob_open(&in, GetActiveSnapshot(), blob, 0);
+	in.window = engine->def->name;
 	blob_get(&in, format);
 	if (format != CHECKPOINT_FORMAT_VERSION)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),

@@ -123,10 +123,14 @@ static void
 damaged(const BlobReader *reader, const char *problem)
 {
 	ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
-			errmsg("streamwin log or checkpoint is damaged"),
+			reader->window != NULL ?
+				errmsg("checkpoint of window \"%s\" is damaged",
+					   reader->window) :
+				errmsg("streamwin log is damaged"),
 			errdetail("Chunk %lld of blob %lld %s.",
 					  (long long) reader->next_chunk, (long long) reader->id,
-					  problem));
+					  problem),
+			errhint("Create the window again, which recomputes it from the stream's table."));
 }
 
 static void
@@ -158,6 +162,7 @@ void
 blob_open(BlobReader *reader, Snapshot snapshot, int64 id, int64 offset)
 {
 	reader->id = id;
+	reader->window = NULL;
 	reader->next_chunk = offset / CHUNK_SIZE;
 	reader->available = 0;
 	catalog_scan_begin(&reader->scan, BLOB_CHUNK, snapshot, id,

@@ -25,6 +25,7 @@ typedef struct BlobReader
 {
 	CatalogScan scan;
 	int64 id;
+	const char *window; /* whose checkpoint this is; NULL in the log */
 	int64 next_chunk;
 	const char *data; /* the unread part of the current chunk */
 	Size available;

@@ -19,6 +19,7 @@
 
 #include "compat/compat.h"
 #include "log/commit.h"
+#include "log/segment.h"
 #include "shmem/registry.h"
 #include "shmem/writers.h"
 
@@ -108,6 +109,24 @@ commit_encode(BlobWriter *segments, StringInfo notes, TimestampTz began,
 	return record;
 }
 
+static bool
+notes_are_valid(const Commit *commit)
+{
+	for (uint32 i = 0; i < commit->nnotes; i++)
+	{
+		const Note *note = &commit->notes[i];
+
+		if (note->kind == NOTE_SEGMENTS &&
+			(note->first < 0 || note->first / MAX_BATCH_ROWS > commit->size))
+			return false;
+		if (note->kind == NOTE_CREATED &&
+			(note->first < 0 || note->first > commit->size ||
+			 note->first % MAXIMUM_ALIGNOF != 0))
+			return false;
+	}
+	return true;
+}
+
 /* Checks a record, and copies it into the buffer to align it. */
 Commit *
 commit_decode(Datum record, StringInfo buffer)
@@ -129,7 +148,7 @@ commit_decode(Datum record, StringInfo buffer)
 					(commit->blob == 0 ? commit->size : 0) ||
 		!IS_VALID_TIMESTAMP(commit->began) ||
 		!IS_VALID_TIMESTAMP(commit->arrived) ||
-		!IS_VALID_TIMESTAMP(commit->epoch))
+		!IS_VALID_TIMESTAMP(commit->epoch) || !notes_are_valid(commit))
 		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
 				errmsg("streamwin log is damaged"),
 				errdetail("A commit record is malformed."));

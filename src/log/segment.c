@@ -256,6 +256,8 @@ segment_check(const Segment *segment)
 	{
 		expect(segment->size > sizeof(Segment) + sizeof(Control) &&
 			   end[-1] == 0);
+		expect(IS_VALID_TIMESTAMP(segment_control(segment)->time) ||
+			   TIMESTAMP_NOT_FINITE(segment_control(segment)->time));
 		return;
 	}
 

@@ -11,8 +11,10 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/statvfs.h>
 
 #include "miscadmin.h"
+#include "storage/dsm_impl.h"
 #include "storage/ipc.h"
 #include "utils/memutils.h"
 #include "utils/wait_event.h"
@@ -46,6 +48,9 @@ int max_state_memory; /* kB */
 /* This process's share of registry->state_bytes. */
 static uint64 charged;
 
+/* In all of this process's private arenas. */
+static Size private_bytes;
+
 static bool asking_for_shared_memory;
 static bool shared_memory_is_full;
 
@@ -57,6 +62,23 @@ return_charge(int code, Datum arg)
 }
 
 /*
+ * How much more shared memory the system can spare.  Containers often have only
+ * 64 MB, and parallel queries and statistics fail without any, so half is left.
+ */
+static Size
+system_room(void)
+{
+	struct statvfs fs;
+
+	if (shared_memory_is_full)
+		return 0;
+	if (dynamic_shared_memory_type != DSM_IMPL_POSIX ||
+		statvfs("/dev/shm", &fs) != 0 || fs.f_blocks == 0)
+		return SIZE_MAX;
+	return (fs.f_bavail - Min(fs.f_bavail, fs.f_blocks / 2)) * fs.f_frsize;
+}
+
+/*
  * A worker's area, which disappears with the worker.  It is NULL if the system
  * has no shared memory to spare, and arenas are then private.
  */
@@ -65,7 +87,7 @@ block_create_area(void)
 {
 	dsa_area *area;
 
-	if (shared_memory_is_full)
+	if (system_room() < AREA_OVERHEAD)
 		return NULL;
 	asking_for_shared_memory = true;
 	area = dsa_create(registry->area_tranche);
@@ -94,11 +116,17 @@ block_shared_memory_ran_out(void)
 dsa_pointer
 block_shared_allocate(dsa_area *area, Size size)
 {
-	Size limit = (Size) max_state_memory * 1024 + AREA_OVERHEAD;
+	Size bound = (Size) max_state_memory * 1024;
+	Size used = pg_atomic_read_u64(&registry->state_bytes);
+	Size room = system_room();
 	dsa_pointer pointer;
 
-	/* A limit below its present size just stops the area from growing. */
-	dsa_set_size_limit(area, shared_memory_is_full ? 0 : limit);
+	/*
+	 * Areas grow by doubling, and must not overshoot.  A limit below its
+	 * present size just stops one from growing.
+	 */
+	room = Min(room, bound - Min(used, bound) + AREA_OVERHEAD);
+	dsa_set_size_limit(area, charged + room);
 	asking_for_shared_memory = true;
 	pointer =
 		dsa_allocate_extended(area, size, DSA_ALLOC_HUGE | DSA_ALLOC_NO_OOM);
@@ -139,22 +167,34 @@ place_in_shared_memory(Arena *arena, ArenaBlock *block, Size size)
 static char *
 place_in_private_memory(Arena *arena, Size size)
 {
-	if (arena->memory_bytes + size > (Size) maintenance_work_mem * 1024)
+	char *address;
+
+	if (private_bytes + size > (Size) maintenance_work_mem * 1024)
 		return NULL;
-	return MemoryContextAllocHuge(arena->context, size);
+	address = MemoryContextAllocExtended(arena->context, size,
+										 MCXT_ALLOC_HUGE | MCXT_ALLOC_NO_OOM);
+	private_bytes += address != NULL ? size : 0;
+	return address;
 }
 
 static char *
-place_on_disk(ArenaBlock *block, Size size)
+map_file(File file, Size size)
 {
-	File file = OpenTemporaryFile(true);
 	void *address = MAP_FAILED;
-	int error;
+	char zero = 0;
+	int error = EINTR;
+
+	/* This write counts the file for temp_file_limit and the statistics. */
+	if (FileWrite(file, &zero, 1, (off_t) size - 1, WAIT_EVENT_BUFFILE_WRITE) !=
+		1)
+		error = errno;
 
 	/* Touching a mapped page that the disk has no room for would be fatal. */
-	do
+	while (error == EINTR)
+	{
+		CHECK_FOR_INTERRUPTS();
 		error = posix_fallocate(FileGetRawDesc(file), 0, (off_t) size);
-	while (error == EINTR && !ProcDiePending && !QueryCancelPending);
+	}
 	if (error == 0)
 	{
 		address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED,
@@ -163,7 +203,6 @@ place_on_disk(ArenaBlock *block, Size size)
 	}
 	if (address == MAP_FAILED)
 	{
-		FileClose(file);
 		errno = error;
 		ereport(
 			ERROR, errcode_for_file_access(),
@@ -171,7 +210,26 @@ place_on_disk(ArenaBlock *block, Size size)
 				   size),
 			errhint("Free some disk space, or raise streamwin.max_state_memory."));
 	}
-	block->file = file;
+	return address;
+}
+
+/* The file outlives the transaction, so an error would not close it. */
+static char *
+place_on_disk(ArenaBlock *block, Size size)
+{
+	char *address;
+
+	block->file = OpenTemporaryFile(true);
+	PG_TRY();
+	{
+		address = map_file(block->file, size);
+	}
+	PG_CATCH();
+	{
+		FileClose(block->file);
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
 	return address;
 }
 
@@ -219,10 +277,13 @@ block_release(Arena *arena, int index)
 	}
 
 	arena->memory_bytes -= block.size;
-	if (arena->area == NULL)
-		pfree(arena->base[index]);
-	else
+	if (arena->area != NULL)
 		shared_free(arena->area, block.shared, block.size);
+	else
+	{
+		private_bytes -= block.size;
+		pfree(arena->base[index]);
+	}
 }
 
 static int

@@ -2,10 +2,10 @@
  * launcher.c
  *	  Starting workers for the databases that have work.
  *
- * At startup every database gets a worker, which leaves at once if it finds no
- * streams.  After that, backends ask for one through the registry.  When there
- * are more lanes than workers, workers are asked to yield, and lanes take
- * turns.
+ * A database that the launcher has not seen before gets a worker, which leaves
+ * at once if it finds no streams.  After that, backends ask for one through the
+ * registry.  When there are more lanes than workers, workers are asked to
+ * yield, and lanes take turns.
  */
 #include "postgres.h"
 
@@ -24,6 +24,9 @@
 /* For a worker slot that something else may free without telling us. */
 #define SLOT_RETRY MSECS(200)
 #define FAILED_START_DELAY MSECS(1000)
+
+/* For a database that was copied with its windows, and has had no write. */
+#define DATABASE_POLL MSECS(10000)
 
 /* Time for a command that needs a database to itself to lock it. */
 #define STOP_DELAY MSECS(1000)
@@ -44,6 +47,7 @@ typedef struct Candidate
 int max_workers;
 
 static List *launches;	/* workers that have not been seen to stop */
+static List *known;		/* the databases that could be connected to last time */
 static List *unvisited; /* databases that the registry had no room for */
 
 extern PGDLLEXPORT void streamwin_launcher_main(Datum arg);
@@ -119,6 +123,22 @@ connectable_databases(void)
 	CommitTransactionCommand();
 	MemoryContextSwitchTo(context);
 	return ids;
+}
+
+static void
+notice_new_databases(List *connectable)
+{
+	MemoryContext previous;
+	List *added;
+
+	if (equal(connectable, known))
+		return;
+	added = list_difference_oid(connectable, known);
+	previous = MemoryContextSwitchTo(TopMemoryContext);
+	unvisited = list_concat_unique_oid(unvisited, added);
+	list_free(known);
+	known = list_copy(connectable);
+	MemoryContextSwitchTo(previous);
 }
 
 /* A worker that reached its lane frees the lane itself. */
@@ -275,11 +295,12 @@ launch_workers(void)
 {
 	static TimestampTz warned_at;
 	TimestampTz now = GetCurrentTimestamp();
-	TimestampTz next = DT_NOEND;
+	TimestampTz next = now + DATABASE_POLL;
 	List *connectable = connectable_databases();
 	List *candidates;
 	int running = 0;
 
+	notice_new_databases(connectable);
 	LWLockAcquire(registry->lock, LW_EXCLUSIVE);
 	reap_workers(now);
 	recycle_slots(connectable);
@@ -288,7 +309,7 @@ launch_workers(void)
 		   launch_worker(linitial(candidates), now);
 		 running++)
 		candidates = list_delete_first(candidates);
-	ask_for_yields(list_length(candidates));
+	ask_for_yields(list_length(candidates) + Max(running - max_workers, 0));
 	LWLockRelease(registry->lock);
 
 	if (candidates != NIL && running == 0 && launches == NIL &&
@@ -303,8 +324,7 @@ launch_workers(void)
 	return candidates != NIL ? Min(next, now + SLOT_RETRY) : next;
 }
 
-/* Workers that an earlier launcher asked for will find their lanes taken, or
- * free. */
+/* A worker that an earlier launcher asked for may find its lane taken. */
 static void
 set_launcher(int code, Datum latch)
 {
@@ -333,8 +353,6 @@ streamwin_launcher_main(Datum arg)
 	before_shmem_exit(set_launcher, PointerGetDatum(NULL));
 	set_launcher(0, PointerGetDatum(MyLatch));
 
-	MemoryContextSwitchTo(TopMemoryContext);
-	unvisited = connectable_databases();
 	MemoryContextSwitchTo(context);
 	for (;;)
 	{

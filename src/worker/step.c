@@ -46,6 +46,13 @@ typedef struct Step
 	bool must_checkpoint;
 } Step;
 
+typedef struct Attempt
+{
+	Consumer *consumer;
+	int64 settled;
+	bool done;
+} Attempt;
+
 static CatalogRow *
 read_progress(const Consumer *consumer)
 {
@@ -83,12 +90,19 @@ record_trouble(const Consumer *consumer, const char *state, const char *message)
 	worker_commit();
 }
 
+static void
+report_activity(const char *doing, const Window *def)
+{
+	pgstat_report_activity(STATE_RUNNING,
+						   psprintf("%s window %s", doing, def->name));
+}
+
 static bool
-try_lock(Oid relid, LOCKMODE mode)
+try_lock(Consumer *consumer, Oid relid, LOCKMODE mode)
 {
 	if (ConditionalLockRelationOid(relid, mode))
 		return true;
-	worker.lane->blocked_on = relid;
+	consumer->blocked_on = relid;
 	return false;
 }
 
@@ -107,13 +121,13 @@ lock_window(Consumer *consumer)
 
 	def = consumer->engine != NULL ? consumer->engine->def :
 									 window_load(consumer->window_id);
-	if (def == NULL || !try_lock(def->result, RowExclusiveLock) ||
-		!try_lock(def->late, RowExclusiveLock) ||
-		!try_lock(def->query, AccessShareLock))
+	if (def == NULL || !try_lock(consumer, def->result, RowExclusiveLock) ||
+		!try_lock(consumer, def->late, RowExclusiveLock) ||
+		!try_lock(consumer, def->query, AccessShareLock))
 		return NULL;
 	foreach(cell, consumer->relations)
 	{
-		if (!try_lock(lfirst_oid(cell), AccessShareLock))
+		if (!try_lock(consumer, lfirst_oid(cell), AccessShareLock))
 			return NULL;
 	}
 	return worker.definitions_changed ? NULL : def;
@@ -204,6 +218,7 @@ checkpoint(Step *step)
 
 	if (consumer->state_unsaved)
 	{
+		report_activity("checkpointing", engine->def);
 		checkpoint_write(engine, step->progress);
 		row_set(step->progress, "checkpoint_duration",
 				Int64GetDatum(GetCurrentTimestamp() - started));
@@ -306,10 +321,14 @@ run_step(Step *step, const Window *def, int64 settled)
 	engine_withdraw(worker.area, worker.lane, consumer->window_id, false);
 	step->progress = read_progress(consumer);
 	identity_assume(def, &saved);
+	if (recovering)
+		report_activity("recovering", def);
 	make_engine_ready(consumer, step->progress);
 	engine = step->engine = consumer->engine;
-	pgstat_report_activity(STATE_RUNNING,
-						   psprintf("window %s", engine->def->name));
+	report_activity(engine->state->cursor.commit == engine->def->first_commit ?
+						"backfilling" :
+						"running",
+					engine->def);
 
 	produce(step, settled);
 	consumer->state_unsaved |=
@@ -382,7 +401,7 @@ handle_blocked(Consumer *consumer)
 	{
 		record_trouble(
 			consumer, "blocked",
-			"another transaction has locked a table that the window reads or writes");
+			"another transaction has locked a table or a row that the window needs");
 		consumer->blocked_since = DT_NOEND;
 	}
 }
@@ -427,34 +446,26 @@ step_error_context(void *arg)
 	errcontext("streamwin window %d", ((Consumer *) arg)->window_id);
 }
 
+static void
+attempt_step(void *arg)
+{
+	Attempt *attempt = arg;
+	ErrorContextCallback context = {error_context_stack, step_error_context,
+									attempt->consumer};
+
+	error_context_stack = &context;
+	attempt->done = try_step(attempt->consumer, attempt->settled);
+	error_context_stack = context.previous;
+}
+
 void
 consumer_step(Consumer *consumer, int64 settled)
 {
-	ErrorContextCallback context = {error_context_stack, step_error_context,
-									consumer};
-	ErrorData *volatile error = NULL;
-	volatile bool done = false;
-
-	PG_TRY();
-	{
-		error_context_stack = &context;
-		done = try_step(consumer, settled);
-	}
-	PG_CATCH();
-	{
-		HOLD_INTERRUPTS();
-		MemoryContextSwitchTo(worker.round_context);
-		error = CopyErrorData();
-		EmitErrorReport();
-		AbortOutOfAnyTransaction();
-		FlushErrorState();
-		MemoryContextSwitchTo(worker.round_context);
-		RESUME_INTERRUPTS();
-	}
-	PG_END_TRY();
+	Attempt attempt = {consumer, settled};
+	ErrorData *error = worker_try(attempt_step, &attempt);
 
 	if (error != NULL)
 		handle_error(consumer, error);
-	else if (!done)
+	else if (!attempt.done)
 		handle_blocked(consumer);
 }

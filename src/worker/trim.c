@@ -3,7 +3,7 @@
  *	  Deleting the part of the log that every window has checkpointed past.
  *
  * Lane 0 does this, in bounded steps.  It also vacuums the log, so that space
- *is reused within seconds rather than whenever autovacuum comes round.
+ * is reused within seconds rather than whenever autovacuum comes round.
  */
 #include "postgres.h"
 
@@ -19,6 +19,7 @@
 #include "worker/worker.h"
 
 #define TRIM_INTERVAL MSECS(1000)
+#define RETRY_INTERVAL MSECS(10000)
 
 /* Rows deleted in one transaction, a chunk counting as several. */
 #define MAX_WORK 8192
@@ -28,6 +29,7 @@
 #define RECORDS_PER_PAGE 40
 
 static TimestampTz due = DT_NOEND;
+static TimestampTz not_before = DT_NOBEGIN; /* after an error */
 static int64 trimmed_to; /* no record is numbered below this */
 static int64 seen;		 /* the settled number at the last attempt */
 static int64 dead_records;
@@ -42,7 +44,7 @@ void
 trim_request(TimestampTz when)
 {
 	if (worker.part == 0)
-		due = Min(due, when);
+		due = Min(due, Max(when, not_before));
 }
 
 /* Another lane's checkpoint reaches lane 0 as a request in the registry. */
@@ -160,21 +162,13 @@ may_trim(void)
 		   worker.had_streams;
 }
 
-void
-trim_log(int64 settled)
+static void
+trim_step(void *arg)
 {
 	TimestampTz now = GetCurrentTimestamp();
 	int64 work = MAX_WORK;
 
-	if (worker.part != 0)
-		return;
-	if (worker.database->checkpointed)
-		trim_request(now + TRIM_INTERVAL / 10);
-	worker.database->checkpointed = false;
-	if (settled != seen)
-		trim_request(now + TRIM_INTERVAL);
-	seen = settled;
-	if (due > now || !worker_begin_transaction())
+	if (!worker_begin_transaction())
 		return;
 
 	pgstat_report_activity(STATE_RUNNING, "trimming the log");
@@ -184,7 +178,7 @@ trim_log(int64 settled)
 		int64 before;
 
 		PushActiveSnapshot(GetTransactionSnapshot());
-		before = first_needed(settled, &work);
+		before = first_needed(seen, &work);
 		due = delete_records(before, work) ? DT_NOEND : DT_NOBEGIN;
 		PopActiveSnapshot();
 	}
@@ -196,4 +190,25 @@ trim_log(int64 settled)
 		dead_records = 0;
 	if (vacuum_if_worthwhile(BLOB_CHUNK, blob_chunks_deleted))
 		blob_chunks_deleted = 0;
+}
+
+/* An error here stops no window. */
+void
+trim_log(int64 settled)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	if (worker.part != 0)
+		return;
+	if (worker.database->checkpointed)
+		trim_request(now + TRIM_INTERVAL / 10);
+	worker.database->checkpointed = false;
+	if (settled != seen)
+		trim_request(now + TRIM_INTERVAL);
+	seen = settled;
+	if (due <= now && worker_try(trim_step, NULL) != NULL)
+	{
+		trimmed_to = 0;
+		due = not_before = now + RETRY_INTERVAL;
+	}
 }

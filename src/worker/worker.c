@@ -32,6 +32,9 @@
 
 #define RESTART_DELAY MSECS(200)
 
+/* After a step that failed, a window rests this many times as long. */
+#define REST_RATIO 4
+
 /* The request of a sync() that this worker is serving. */
 typedef struct Sync
 {
@@ -80,6 +83,20 @@ worker_sleep_until(TimestampTz time)
 	}
 }
 
+/*
+ * If the extension has been dropped and created again, ids and commit numbers
+ * have started over, and nothing that this process remembers is true.
+ */
+static void
+exit_if_recreated(void)
+{
+	static Oid log;
+
+	if (OidIsValid(log) && log != catalog_relid(LOG_COMMIT))
+		proc_exit(0);
+	log = catalog_relid(LOG_COMMIT);
+}
+
 /* Returns false, with no transaction, if the extension is locked or gone. */
 bool
 worker_begin_transaction(void)
@@ -88,7 +105,10 @@ worker_begin_transaction(void)
 	StartTransactionCommand();
 	worker.dropped = false;
 	if (catalog_try_lock())
+	{
+		exit_if_recreated();
 		return true;
+	}
 	worker.definitions_changed = true;
 	worker.dropped = !catalog_exists();
 	worker_commit();
@@ -100,6 +120,31 @@ worker_commit(void)
 {
 	CommitTransactionCommand();
 	MemoryContextSwitchTo(worker.round_context);
+}
+
+/* Runs transactions.  If one raises, logs the error, rolls back and returns it. */
+ErrorData *
+worker_try(void (*work)(void *), void *arg)
+{
+	ErrorData *volatile error = NULL;
+
+	PG_TRY();
+	{
+		work(arg);
+	}
+	PG_CATCH();
+	{
+		HOLD_INTERRUPTS();
+		MemoryContextSwitchTo(worker.round_context);
+		error = CopyErrorData();
+		EmitErrorReport();
+		AbortOutOfAnyTransaction();
+		FlushErrorState();
+		MemoryContextSwitchTo(worker.round_context);
+		RESUME_INTERRUPTS();
+	}
+	PG_END_TRY();
+	return error;
 }
 
 static void
@@ -125,12 +170,15 @@ leave_lane(int code, Datum arg)
 	LWLockRelease(registry->lock);
 }
 
+/* Fails also if launcher_stop_workers() came while this worker was starting. */
 static bool
 enter_lane(Oid database)
 {
 	LWLockAcquire(registry->lock, LW_EXCLUSIVE);
 	worker.database = registry_find(database);
-	if (worker.database != NULL && worker.database->lanes[worker.part].pid == 0)
+	if (worker.database != NULL &&
+		worker.database->lanes[worker.part].pid == 0 &&
+		worker.database->lanes[worker.part].not_before <= GetCurrentTimestamp())
 	{
 		worker.lane = &worker.database->lanes[worker.part];
 		worker.lane->launched = true;
@@ -156,11 +204,17 @@ fix_settings(void)
 		{"session_replication_role", "origin"},
 		{"row_security", "on"},
 		{"lock_timeout", "500ms"},
+		{"transaction_timeout", "0"},
+		{"exit_on_error", "off"},
+		{"application_name", "streamwin"},
 	};
 
 	for (size_t i = 0; i < lengthof(settings); i++)
-		SetConfigOption(settings[i][0], settings[i][1], PGC_SUSET,
-						PGC_S_OVERRIDE);
+	{
+		if (GetConfigOption(settings[i][0], true, false) != NULL)
+			SetConfigOption(settings[i][0], settings[i][1], PGC_SUSET,
+							PGC_S_OVERRIDE);
+	}
 }
 
 static void
@@ -284,12 +338,31 @@ step_due(const Consumer *consumer)
 	return consumer->step_at;
 }
 
+/*
+ * Each retry may recover a large state or wait for a row lock, and must not
+ * take the worker away from the other windows.
+ */
+static void
+take_step(Consumer *consumer)
+{
+	TimestampTz started = GetCurrentTimestamp();
+	TimestampTz now;
+
+	consumer->blocked_on = InvalidOid;
+	consumer_step(consumer, settled);
+	now = GetCurrentTimestamp();
+	if (consumer->retry_at != 0)
+		consumer->retry_at =
+			Max(consumer->retry_at, now + REST_RATIO * (now - started));
+}
+
 /* Returns whether it left work that should be taken up without a pause. */
 static bool
 run_round(void)
 {
 	TimestampTz now = GetCurrentTimestamp();
 	bool unfinished = false;
+	Oid blocked_on = InvalidOid;
 	ListCell *cell;
 
 	pg_atomic_exchange_u32(&worker.lane->pending, 0);
@@ -304,13 +377,17 @@ run_round(void)
 	settled = Max(settled, commit_settled());
 	worker_commit();
 
-	worker.lane->blocked_on = InvalidOid;
 	foreach(cell, worker.consumers)
 	{
-		if (step_due(lfirst(cell)) <= now)
-			consumer_step(lfirst(cell), settled);
-		unfinished |= step_due(lfirst(cell)) == DT_NOBEGIN;
+		Consumer *consumer = lfirst(cell);
+
+		if (step_due(consumer) <= now)
+			take_step(consumer);
+		unfinished |= step_due(consumer) == DT_NOBEGIN;
+		if (!consumer->paused && OidIsValid(consumer->blocked_on))
+			blocked_on = consumer->blocked_on;
 	}
+	worker.lane->blocked_on = blocked_on;
 
 	if (sync_request.ticket != 0 && all_have_passed(sync_request.target))
 	{
@@ -371,6 +448,18 @@ should_yield(bool busy)
 	return yield;
 }
 
+/* Blocks never move, so a lower bound is met by recovering in a new worker. */
+static bool
+bound_was_lowered(void)
+{
+	static int previous;
+	bool lowered = max_state_memory < previous;
+
+	previous = max_state_memory;
+	return lowered && pg_atomic_read_u64(&registry->state_bytes) >
+						  (uint64) max_state_memory * 1024;
+}
+
 static bool
 is_needed(void)
 {
@@ -382,7 +471,7 @@ is_needed(void)
 
 /* The next worker of this lane has to recover, so spare it the replay. */
 static void
-leave(void)
+leave(bool come_back)
 {
 	TimestampTz deadline;
 
@@ -392,7 +481,7 @@ leave(void)
 	deadline = next_deadline();
 
 	LWLockAcquire(registry->lock, LW_EXCLUSIVE);
-	if (sync_request.ticket != 0 && is_needed())
+	if (come_back || sync_request.ticket != 0)
 		deadline = DT_NOBEGIN;
 	worker.lane->wake_at = deadline != DT_NOEND && is_needed() ? deadline : 0;
 	LWLockRelease(registry->lock);
@@ -446,10 +535,15 @@ streamwin_worker_main(Datum arg)
 		TimestampTz started = GetCurrentTimestamp();
 		bool unfinished = run_round();
 
+		if (bound_was_lowered())
+			leave(true);
 		if (!is_needed() || should_yield(unfinished))
-			leave();
+			leave(false);
 		if (unfinished)
+		{
+			pgstat_report_stat(false);
 			worker_sleep_until(DT_NOBEGIN);
+		}
 		else
 			wait_for_work(started);
 		MemoryContextReset(worker.round_context);

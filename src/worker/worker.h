@@ -30,6 +30,7 @@ typedef struct Consumer
 	TimestampTz retry_at; /* no step before this */
 	Duration backoff;	  /* 0 unless it has failed */
 	TimestampTz blocked_since;
+	Oid blocked_on; /* the relation that its last step could not lock */
 } Consumer;
 
 /* The state of this process, if it is a worker. */
@@ -62,6 +63,7 @@ extern void worker_handle_signals(void);
 extern void worker_sleep_until(TimestampTz time);
 extern bool worker_begin_transaction(void);
 extern void worker_commit(void);
+extern ErrorData *worker_try(void (*work)(void *), void *arg);
 
 /* consumers.c */
 extern void consumers_watch(void);
