@@ -2,6 +2,7 @@
 
 import os
 import pathlib
+import random
 import shutil
 import signal
 import subprocess
@@ -11,6 +12,7 @@ import time
 import psycopg
 
 CLUSTER_SCRIPT = pathlib.Path(__file__).resolve().parent.parent / "scripts" / "cluster"
+WORKER_PIDS = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'streamwin worker'"
 
 
 def wait_until(condition, what, timeout=60):
@@ -139,6 +141,16 @@ class Cluster:
         """Returns a streaming replica, not yet started."""
         return Cluster(settings, primary=self)
 
+    def fail_over(self, standby):
+        """Crashes this server and promotes the standby. The two objects then change places."""
+        self.stop("immediate")
+        standby.promote()
+        self.__dict__, standby.__dict__ = standby.__dict__, self.__dict__
+
+    def worker_pids(self):
+        with self.connect() as db:
+            return {pid for (pid,) in db.rows(WORKER_PIDS)}
+
     def connect(self, **where):
         """Waits for the server to accept connections."""
 
@@ -168,9 +180,14 @@ class Cluster:
         self.connect().close()
 
 
+def private_memory(pid):
+    """The bytes that a process has in memory, other than shared memory and files."""
+    status = pathlib.Path(f"/proc/{pid}/status").read_text()
+    return int(status.split("RssAnon:")[1].split()[0]) * 1024
+
+
 def _worker_pid(db):
-    query = "SELECT min(pid) FROM pg_stat_activity WHERE backend_type = 'streamwin worker'"
-    return wait_until(lambda: db.value(query), "a worker")
+    return random.choice(wait_until(lambda: db.rows(WORKER_PIDS), "a worker"))[0]
 
 
 def _is_lost(db):

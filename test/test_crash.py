@@ -1,4 +1,4 @@
-"""Exactly once, with concurrent writers, crashes and killed workers.
+"""Exactly once, with concurrent writers, crashes, killed workers, promotions and little memory.
 
 One run feeds every kind of window; each test then compares one window with plain SQL over the
 table. STREAMWIN_FAULTS and STREAMWIN_SEED vary the run. The seed fixes the faults and each writer's
@@ -21,6 +21,10 @@ from harness import Cluster, wait_until
 FAULTS = int(os.environ.get("STREAMWIN_FAULTS", "9"))
 SEED = int(os.environ.get("STREAMWIN_SEED", "1"))
 
+# Short runs write more between faults, so that every window has results and late rows.
+MAX_COMMITS_PER_FAULT = max(6, 360 // FAULTS)
+FAULTS_PER_PROMOTION = 100
+
 WRITERS = 3
 KEYS = 20
 START = datetime.datetime(2024, 1, 1, tzinfo=datetime.UTC)
@@ -31,6 +35,7 @@ FIRE_WHEN = "value < 20"
 TOTALS = "count(*) AS n, sum(value) AS total, min(value) AS lo, max(id) AS hi, avg(amount) AS mean"
 # An ordered aggregate makes a window keep rows, which recover differently from running totals.
 MEMBERS = f"{TOTALS}, array_agg(id ORDER BY id) AS ids"
+PAIRS = "count(*) AS n, count(x.id) AS matched, sum(e.value - x.value) AS difference"
 
 # Each gives the windows that cover `ts`, as (window_start, window_end).
 TUMBLE = "SELECT s, s + '5 s' FROM date_bin('5 s', ts, 'epoch') s"
@@ -48,6 +53,8 @@ TIME_WINDOWS = {
     "cumulating": ("cumulate('8 s', '2 s')", CUMULATE, "0", TOTALS),
 }
 
+PARALLEL = {"tumbling_lenient", "hopping", "counted_sliding", "sessions"}
+
 # name: (size, slide)
 COUNT_WINDOWS = {"counted": (7, 7), "counted_sliding": (10, 4)}
 
@@ -62,6 +69,7 @@ def by_key(aggregates, where="true"):
 
 def define(db):
     def window(name, spec, query, options=""):
+        options += ", parallelism => 2" if name in PARALLEL else ""
         db.execute(
             f"SELECT streamwin.create_window('{name}', streamwin.{spec}, $${query}$${options})"
         )
@@ -70,10 +78,16 @@ def define(db):
     db.execute("""
         CREATE EXTENSION streamwin;
         CREATE TABLE events (id bigint PRIMARY KEY, writer text, key int, ts timestamptz,
-                             value int, amount numeric(8, 2), straggler boolean)""")
+                             value int, amount numeric(8, 2), straggler boolean);
+        CREATE TABLE echoes (LIKE events);
+        CREATE FUNCTION echo() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN INSERT INTO echoes SELECT NEW.*; RETURN NULL; END';
+        CREATE TRIGGER echo AFTER INSERT ON events FOR EACH ROW
+            WHEN (NEW.value < 100 AND NOT NEW.straggler) EXECUTE FUNCTION echo()""")
     db.execute(f"""
-        SELECT streamwin.create_stream('events', 'ts', out_of_orderness => '{BOUND_MS} ms',
-                                       source_column => 'writer', sources => ARRAY{sources})""")
+        SELECT streamwin.create_stream(stream, 'ts', out_of_orderness => '{BOUND_MS} ms',
+                                       source_column => 'writer', sources => ARRAY{sources})
+        FROM unnest('{{events, echoes}}'::regclass[]) stream""")
     for name, (spec, _, lateness, aggregates) in TIME_WINDOWS.items():
         window(name, spec, by_key(aggregates), f", allowed_lateness => '{lateness}'")
     for name, (size, slide) in COUNT_WINDOWS.items():
@@ -82,6 +96,12 @@ def define(db):
     window("sessions_rows", f"session({GAP})", by_key(MEMBERS))
     window("until_condition", f"global(fire_when => '{FIRE_WHEN}')", BY_WRITER)
     window("until_fired", "global()", by_key(TOTALS))
+    window(
+        "joined",
+        "tumble('5 s')",
+        f"""SELECT key, {PAIRS} FROM events e LEFT JOIN echoes x USING (key)
+            WHERE NOT e.straggler GROUP BY key""",
+    )
 
 
 class Writer:
@@ -143,8 +163,12 @@ def write_through_faults(cluster, writers):
     chance = random.Random(SEED)
     kinds = [lambda: cluster.restart("immediate"), cluster.terminate_worker, cluster.kill_worker]
     faults = list(itertools.islice(itertools.cycle(kinds), FAULTS))
-    chance.shuffle(faults)
     stop = threading.Event()
+
+    def promote():
+        with cluster.standby() as standby:
+            let_writers_commit(5)
+            cluster.fail_over(standby)
 
     def let_writers_commit(count):
         goals = {writer: writer.commits + count for writer in writers}
@@ -157,6 +181,8 @@ def write_through_faults(cluster, writers):
 
         wait_until(reached, "the writers")
 
+    faults[::FAULTS_PER_PROMOTION] = [promote for _ in faults[::FAULTS_PER_PROMOTION]]
+    chance.shuffle(faults)
     with concurrent.futures.ThreadPoolExecutor(WRITERS) as pool:
         jobs = [pool.submit(writer.run, cluster, stop) for writer in writers]
         try:
@@ -166,7 +192,7 @@ def write_through_faults(cluster, writers):
                 if chance.random() < 0.5:
                     with cluster.connect() as db:
                         db.sync()
-                let_writers_commit(chance.randint(5, 40))
+                let_writers_commit(chance.randint(1, MAX_COMMITS_PER_FAULT))
                 fault()
             let_writers_commit(10)
         finally:
@@ -182,6 +208,7 @@ def close_all_windows(db, writers):
         db.copy_rows("events", [writer.row(key) for key in range(KEYS) for _ in range(padding)])
     db.execute("SELECT streamwin.fire('until_condition'), streamwin.fire('until_fired')")
     db.execute("SELECT streamwin.advance_watermark('events', '2025-01-01')")
+    db.execute("SELECT streamwin.advance_watermark('echoes', '2025-01-01')")
     db.sync()
 
 
@@ -189,7 +216,7 @@ def close_all_windows(db, writers):
 def db():
     """The database after the run."""
     writers = [Writer(number) for number in range(WRITERS)]
-    with Cluster() as cluster:
+    with Cluster({"streamwin.max_state_memory": "128kB"}) as cluster:
         with cluster.connect() as connection:
             define(connection)
         write_through_faults(cluster, writers)
@@ -233,6 +260,23 @@ def test_time_window(db, name):
             FROM {placed} WHERE straggler GROUP BY 1, 2, 3 HAVING bool_or(missed)""",
     )
     assert late > 0
+
+
+def test_state_was_on_disk_and_nothing_failed(db, report):
+    report(f"{FAULTS} faults, {db.value('SELECT count(*) FROM events')} rows")
+    assert db.value("SELECT sum(spill_bytes) FROM streamwin.windows") > 0
+    assert db.rows("SELECT window_name FROM streamwin.windows WHERE restarts > 0") == []
+
+
+def test_join(db):
+    assert_results(
+        db,
+        "joined",
+        f"""SELECT s, s + '5 s', key, {PAIRS}
+            FROM (SELECT *, date_bin('5 s', ts, 'epoch') AS s FROM events) e
+            LEFT JOIN (SELECT *, date_bin('5 s', ts, 'epoch') AS s FROM echoes) x USING (s, key)
+            WHERE NOT e.straggler GROUP BY s, key""",
+    )
 
 
 def test_sessions(db):
