@@ -2,6 +2,7 @@
 #
 #   make check                     every test, in a throwaway cluster
 #   make check-PART [ARGS=...]     regress, pgtap, conformance or pytest alone
+#   make check-sanitized           the tests under AddressSanitizer and UBSan
 #   make demo                      a short tour
 #   make bench [ARGS=...]          see bench/compare --help
 #   make lint, make format
@@ -10,7 +11,7 @@
 
 CHECK_PARTS = check-regress check-pgtap check-conformance check-pytest
 
-.PHONY: check $(CHECK_PARTS) demo bench lint format
+.PHONY: check $(CHECK_PARTS) check-sanitized demo bench lint format
 
 check:
 	@scripts/deps check
@@ -19,6 +20,10 @@ check:
 $(CHECK_PARTS): check-%:
 	@scripts/deps check
 	@scripts/check $* $(ARGS)
+
+check-sanitized:
+	@scripts/deps check
+	@scripts/sanitize $(ARGS)
 
 demo:
 	@scripts/deps build
