@@ -10,6 +10,7 @@
 #include "api/api.h"
 #include "capture/capture.h"
 #include "plan/scan.h"
+#include "repair/repair.h"
 #include "shmem/writers.h"
 #include "worker/worker.h"
 
@@ -80,6 +81,7 @@ _PG_init(void)
 	registry_init();
 	capture_init();
 	row_source_init();
+	repair_init();
 	utility_init();
 	launcher_register();
 }

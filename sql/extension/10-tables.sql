@@ -66,6 +66,10 @@ CREATE TABLE streamwin.window_def (
     ttl interval,
     key text,
     allowed_lateness interval,
+    final_floor timestamptz,
+    on_late text,
+    max_emit_rate double precision,
+    notify text,
     emit_every interval,
     emit_when_stalled interval,
     parallelism integer NOT NULL,
@@ -90,7 +94,9 @@ CREATE TABLE streamwin.window_progress (
     commit_offset bigint NOT NULL,
     fired_to bigint NOT NULL,
     rows_of_commit bigint,
+    generation bigint,
     outputs bigint,
+    longest_window bigint,
     watermark timestamptz NOT NULL,
     moved_at timestamptz NOT NULL,
     written_through timestamptz NOT NULL,
@@ -110,6 +116,23 @@ CREATE TABLE streamwin.window_progress (
     last_error text,
     PRIMARY KEY (window_id, part)
 ) WITH (fillfactor = 20, vacuum_truncate = off);
+
+-- Rows by bucket of event time, and the buckets that await repair.
+CREATE TABLE streamwin.window_tally (
+    owner bigint,
+    from_time bigint,
+    to_time bigint NOT NULL,
+    rows bigint NOT NULL,
+    PRIMARY KEY (owner, from_time)
+) WITH (fillfactor = 90, vacuum_truncate = off);
+
+CREATE TABLE streamwin.window_repair (
+    owner bigint,
+    from_time bigint,
+    to_time bigint NOT NULL,
+    cause bigint NOT NULL,
+    PRIMARY KEY (owner, from_time)
+) WITH (vacuum_truncate = off);
 
 -- Truncation would take a lock that writers wait for.
 CREATE TABLE streamwin.log_commit (
@@ -139,6 +162,8 @@ SELECT pg_catalog.pg_extension_config_dump('streamwin.stream_options', '');
 SELECT pg_catalog.pg_extension_config_dump('streamwin.window_def', '');
 SELECT pg_catalog.pg_extension_config_dump('streamwin.window_input', '');
 SELECT pg_catalog.pg_extension_config_dump('streamwin.window_progress', '');
+SELECT pg_catalog.pg_extension_config_dump('streamwin.window_tally', '');
+SELECT pg_catalog.pg_extension_config_dump('streamwin.window_repair', '');
 SELECT pg_catalog.pg_extension_config_dump('streamwin.log_commit', '');
 SELECT pg_catalog.pg_extension_config_dump('streamwin.log_prepared', '');
 SELECT pg_catalog.pg_extension_config_dump('streamwin.blob_chunk', '');

@@ -19,7 +19,7 @@ CREATE FUNCTION streamwin.create_stream(
     max_future interval DEFAULT '5 minutes',
     wait_for_writers interval DEFAULT '1 minute',
     columns name[] DEFAULT NULL,
-    on_update text DEFAULT 'error')
+    on_update text DEFAULT 'repair')
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'streamwin_create_stream';
 COMMENT ON FUNCTION streamwin.create_stream IS 'makes a table a stream';
 

@@ -7,10 +7,13 @@ CREATE FUNCTION streamwin.create_window(
     spec streamwin.window_spec,
     query text,
     allowed_lateness interval DEFAULT '0',
+    on_late text DEFAULT 'record',
     key text DEFAULT NULL,
     emit_every interval DEFAULT NULL,
     emit_when_stalled interval DEFAULT '10 seconds',
     backfill boolean DEFAULT true,
+    max_emit_rate double precision DEFAULT NULL,
+    notify text DEFAULT NULL,
     parallelism integer DEFAULT 1)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'streamwin_create_window';
 COMMENT ON FUNCTION streamwin.create_window IS 'runs a query on each window, into the table name';

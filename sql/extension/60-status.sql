@@ -34,7 +34,8 @@ SELECT w.result::text AS window_name,
        -- An error can quote the window's data.
        CASE WHEN pg_catalog.pg_has_role(c.relowner, 'USAGE') THEN p.last_error END AS last_error,
        w.kind, w.size, w.slide, w.origin, w.timezone, w.size_rows, w.slide_rows, w.fire_when, w.ttl,
-       w.key, w.allowed_lateness, w.emit_every, w.emit_when_stalled, w.parallelism,
+       w.key, w.allowed_lateness, pg_catalog.lower(w.on_late) AS on_late,
+       w.max_emit_rate, w.notify, w.emit_every, w.emit_when_stalled, w.parallelism,
        w.query::text AS query_view
 FROM streamwin.window_def w
 JOIN pg_catalog.pg_class c ON c.oid = w.result::oid

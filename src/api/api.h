@@ -14,6 +14,8 @@
 /* arguments.c */
 extern void api_begin_change(FunctionCallInfo fcinfo);
 extern Datum api_required(FunctionCallInfo fcinfo, const char *name);
+extern bool api_is_given(FunctionCallInfo fcinfo, const char *name);
+extern void api_require_read_committed(const char *function);
 extern void api_copy_options(FunctionCallInfo fcinfo, CatalogRow *row);
 extern void api_require_option(const CatalogRow *row, const char *name);
 extern void api_check_owner(Oid relid);
@@ -21,6 +23,8 @@ extern CatalogRow *api_find_stream(Oid relid);
 extern CatalogRow *api_stream(Oid relid, LOCKMODE mode);
 extern void api_require_event_time(const Stream *stream);
 extern CatalogRow *api_window(Oid relid, LOCKMODE mode);
+extern Window *api_window_to_read(Oid result);
+extern CatalogRow *api_window_to_change(FunctionCallInfo fcinfo);
 extern void api_execute(const char *format, ...) pg_attribute_printf(1, 2);
 
 /* stream.c */
@@ -29,11 +33,14 @@ extern void stream_require_unread(const CatalogRow *stream, const char *what);
 extern void stream_remove(CatalogRow *stream);
 
 /* window.c */
+extern Window *window_check_definition(CatalogRow *row);
+extern Window *window_try_out(CatalogRow *row);
 extern void window_remove(CatalogRow *window, DropBehavior behavior);
 
 /* relations.c */
 extern void window_create_relations(CatalogRow *window, text *qualified_name,
 									const char *query);
+extern void window_replace_query(CatalogRow *window, const char *query);
 
 /* utility.c */
 extern void utility_init(void);

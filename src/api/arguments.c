@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/objectaddress.h"
 #include "catalog/pg_class.h"
 #include "executor/spi.h"
@@ -79,17 +80,42 @@ api_begin_change(FunctionCallInfo fcinfo)
 	PreventCommandIfParallelMode(name);
 }
 
-Datum
-api_required(FunctionCallInfo fcinfo, const char *name)
+static int
+argument_named(FunctionCallInfo fcinfo, const char *name)
 {
 	char **names = argument_names(fcinfo);
 	int i = 0;
 
 	while (strcmp(names[i], name) != 0)
 		i++;
+	return i;
+}
+
+bool
+api_is_given(FunctionCallInfo fcinfo, const char *name)
+{
+	return is_given(fcinfo, argument_named(fcinfo, name));
+}
+
+Datum
+api_required(FunctionCallInfo fcinfo, const char *name)
+{
+	int i = argument_named(fcinfo, name);
+
 	if (PG_ARGISNULL(i))
 		refuse_null(name);
 	return PG_GETARG_DATUM(i);
+}
+
+void
+api_require_read_committed(const char *function)
+{
+	if (IsolationUsesXactSnapshot())
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("%s() can run only at isolation level READ COMMITTED",
+					   function),
+				errdetail("It must see all that the window has consumed."),
+				errhint("Call it in a transaction of its own."));
 }
 
 /* Sets each column of the row for which an argument was given. */
@@ -184,6 +210,31 @@ api_window(Oid relid, LOCKMODE mode)
 				errdetail("The view streamwin.windows lists those that are."),
 				errhint("Give the name that was passed to streamwin.create_window."));
 	return row;
+}
+
+/*
+ * Keeps the window from being dropped, without making pause_window() wait for a
+ * dashboard's transaction: dropping it drops its query.
+ */
+Window *
+api_window_to_read(Oid result)
+{
+	CatalogRow *row = window_row(result);
+
+	if (row != NULL)
+		LockRelationOid(DatumGetObjectId(row_datum(row, "query")),
+						AccessShareLock);
+	return window_from_row(api_window(result, NoLock));
+}
+
+CatalogRow *
+api_window_to_change(FunctionCallInfo fcinfo)
+{
+	Oid relid = DatumGetObjectId(api_required(fcinfo, "name"));
+
+	api_begin_change(fcinfo);
+	api_check_owner(relid);
+	return api_window(relid, ExclusiveLock);
 }
 
 /* Runs a command as the caller.  Names in it must have been quoted. */

@@ -50,21 +50,6 @@ require_select(Oid relid)
 					   get_rel_name(relid));
 }
 
-/*
- * Keeps the window from being dropped, without making pause_window() wait for a
- * dashboard's transaction: dropping it drops its query.
- */
-static Window *
-window_to_read(Oid result)
-{
-	CatalogRow *row = window_row(result);
-
-	if (row != NULL)
-		LockRelationOid(DatumGetObjectId(row_datum(row, "query")),
-						AccessShareLock);
-	return window_from_row(api_window(result, NoLock));
-}
-
 static void
 add_live_row(void *arg, Datum *values, bool *nulls)
 {
@@ -100,7 +85,8 @@ Datum
 streamwin_open_rows(PG_FUNCTION_ARGS)
 {
 	Window *window =
-		window_to_read(get_typ_typrelid(get_fn_expr_argtype(fcinfo->flinfo, 0)));
+		api_window_to_read(get_typ_typrelid(get_fn_expr_argtype(fcinfo->flinfo,
+																0)));
 	Identity saved;
 	ListCell *cell;
 
@@ -176,7 +162,7 @@ streamwin_window_sources(PG_FUNCTION_ARGS)
 	InitMaterializedSRF(fcinfo, 0);
 	if (window_row(PG_GETARG_OID(0)) == NULL || !can_watch(PG_GETARG_OID(0)))
 		return 0;
-	window = window_to_read(PG_GETARG_OID(0));
+	window = api_window_to_read(PG_GETARG_OID(0));
 	progress = catalog_row(WINDOW_PROGRESS, GetActiveSnapshot(), window->id, 0);
 	if (progress == NULL || !row_isnull(progress, "trouble"))
 		return 0; /* recovering it could raise the window's own error */
@@ -222,7 +208,7 @@ streamwin_backlog_rows(PG_FUNCTION_ARGS)
 Datum
 streamwin_explain(PG_FUNCTION_ARGS)
 {
-	Window *window = window_to_read(PG_GETARG_OID(0));
+	Window *window = api_window_to_read(PG_GETARG_OID(0));
 	Identity saved;
 	char *text;
 

@@ -9,12 +9,15 @@
 
 #include "access/relation.h"
 #include "access/xact.h"
+#include "catalog/dependency.h"
 #include "catalog/namespace.h"
 #include "commands/defrem.h"
+#include "commands/tablecmds.h"
 #include "commands/view.h"
 #include "nodes/makefuncs.h"
 #include "parser/analyze.h"
 #include "parser/parser.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
@@ -22,7 +25,7 @@
 
 #include "api/api.h"
 #include "catalog/expression.h"
-#include "sink/sink.h"
+#include "engine/engine.h"
 
 #define MAX_NAME_LENGTH (NAMEDATALEN - sizeof("_late"))
 
@@ -108,6 +111,18 @@ create_query_view(Oid schema, const char *name, const char *text)
 	return view;
 }
 
+static char *
+column_definition(Form_pg_attribute column)
+{
+	return psprintf("%s %s%s%s", quote_identifier(NameStr(column->attname)),
+					format_type_with_typemod(column->atttypid,
+											 column->atttypmod),
+					OidIsValid(column->attcollation) ? " COLLATE " : "",
+					OidIsValid(column->attcollation) ?
+						generate_collation_name(column->attcollation) :
+						"");
+}
+
 static Oid
 create_table(Oid schema, const char *name, TupleDesc desc)
 {
@@ -115,17 +130,8 @@ create_table(Oid schema, const char *name, TupleDesc desc)
 	StringInfo columns = makeStringInfo();
 
 	for (int i = 0; i < desc->natts; i++)
-	{
-		Form_pg_attribute column = TupleDescAttr(desc, i);
-
-		appendStringInfo(columns, "%s%s %s", i > 0 ? ", " : "",
-						 quote_identifier(NameStr(column->attname)),
-						 format_type_with_typemod(column->atttypid,
-												  column->atttypmod));
-		if (OidIsValid(column->attcollation))
-			appendStringInfo(columns, " COLLATE %s",
-							 generate_collation_name(column->attcollation));
-	}
+		appendStringInfo(columns, "%s%s", i > 0 ? ", " : "",
+						 column_definition(TupleDescAttr(desc, i)));
 
 	/* Without a replica identity, publishing the table would forbid deletions. */
 	api_execute("CREATE TABLE %s (%s); ALTER TABLE %s REPLICA IDENTITY FULL",
@@ -135,15 +141,14 @@ create_table(Oid schema, const char *name, TupleDesc desc)
 
 /* A standby has no state, and shows the open windows that have been written. */
 static Oid
-create_live_view(Oid schema, const char *name, Oid result, TupleDesc desc)
+define_live_view(Oid schema, const char *name, Oid result, const char *columns)
 {
-	char *columns = table_sql_columns(desc);
-
-	api_execute("CREATE VIEW %s AS SELECT %s FROM streamwin.open_rows(NULL::%s)"
-				" UNION ALL SELECT %s FROM %s WHERE is_closed OR pg_catalog.pg_is_in_recovery()",
-				quote_qualified_identifier(get_namespace_name(schema), name),
-				columns, format_type_be_qualified(get_rel_type_id(result)),
-				columns, table_sql_name(result));
+	api_execute(
+		"CREATE OR REPLACE VIEW %s AS SELECT %s FROM streamwin.open_rows(NULL::%s)"
+		" UNION ALL SELECT %s FROM %s WHERE is_closed OR pg_catalog.pg_is_in_recovery()",
+		quote_qualified_identifier(get_namespace_name(schema), name), columns,
+		format_type_be_qualified(get_rel_type_id(result)), columns,
+		table_sql_name(result));
 	return get_relname_relid(name, schema);
 }
 
@@ -186,6 +191,7 @@ window_create_relations(CatalogRow *window, text *qualified_name,
 	Relation view;
 	TupleDesc desc;
 	Oid result;
+	Oid late;
 
 	check_name(schema, name);
 	view =
@@ -198,10 +204,85 @@ window_create_relations(CatalogRow *window, text *qualified_name,
 	api_execute("CREATE INDEX ON %s (window_start, window_end)",
 				table_sql_name(result));
 	row_set(window, "result", ObjectIdGetDatum(result));
-	row_set(window, "late",
-			ObjectIdGetDatum(create_table(schema, psprintf("%s_late", name),
-										  late_row_desc())));
+	late = create_table(schema, psprintf("%s_late", name), late_row_desc());
+	api_execute("CREATE INDEX ON %s USING brin (event_time) WITH (autosummarize)",
+				table_sql_name(late));
+	row_set(window, "late", ObjectIdGetDatum(late));
 	row_set(window, "live",
-			ObjectIdGetDatum(create_live_view(schema, psprintf("%s_live", name),
-											  result, desc)));
+			ObjectIdGetDatum(define_live_view(schema, psprintf("%s_live", name),
+											  result, table_sql_columns(desc))));
+}
+
+static TupleDesc
+columns_of(Oid relid)
+{
+	Relation rel = relation_open(relid, AccessShareLock);
+	TupleDesc desc = CreateTupleDescCopy(RelationGetDescr(rel));
+
+	relation_close(rel, NoLock);
+	return desc;
+}
+
+/* Dashboards keep working, because no column is ever dropped or retyped. */
+static void
+provide_column(Oid result, Form_pg_attribute column)
+{
+	AttrNumber attnum = get_attnum(result, NameStr(column->attname));
+	Oid type;
+	int32 typmod;
+	Oid collation;
+
+	if (attnum == InvalidAttrNumber)
+	{
+		api_execute("ALTER TABLE %s ADD %s", table_sql_name(result),
+					column_definition(column));
+		return;
+	}
+	get_atttypetypmodcoll(result, attnum, &type, &typmod, &collation);
+	if (type != column->atttypid || (typmod >= 0 && typmod != column->atttypmod))
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("new query cannot change the type of column \"%s\"",
+					   NameStr(column->attname)),
+				errdetail("It is %s, and would become %s.",
+						  format_type_with_typemod(type, typmod),
+						  format_type_with_typemod(column->atttypid,
+												   column->atttypmod)),
+				errhint("Cast it to the old type, or give it a new name."));
+}
+
+/* Gives a window a new query view, and its other relations any new columns. */
+void
+window_replace_query(CatalogRow *row, const char *query)
+{
+	Window *window = window_from_row(row);
+	Oid schema = get_rel_namespace(window->query);
+	char *live_columns = table_sql_columns(columns_of(window->live));
+	int old_length = (int) strlen(live_columns);
+	ObjectAddress old = {RelationRelationId, window->query};
+	TupleDesc desc;
+	Oid view;
+
+	LockRelationOid(window->live, AccessExclusiveLock);
+	performDeletion(&old, DROP_RESTRICT, 0);
+	CommandCounterIncrement();
+	view = create_query_view(schema, window->name, query);
+	ATExecChangeOwner(view, relation_owner(window->result), false,
+					  AccessExclusiveLock);
+	row_set(row, "query", ObjectIdGetDatum(view));
+	catalog_store(row);
+
+	desc = columns_of(view);
+	for (int i = 0; i < desc->natts; i++)
+	{
+		const char *name = NameStr(TupleDescAttr(desc, i)->attname);
+
+		provide_column(window->result, TupleDescAttr(desc, i));
+		if (get_attnum(window->live, name) == InvalidAttrNumber)
+			live_columns =
+				psprintf("%s, %s", live_columns, quote_identifier(name));
+	}
+	if ((int) strlen(live_columns) > old_length)
+		define_live_view(get_rel_namespace(window->live),
+						 get_rel_name(window->live), window->result,
+						 live_columns);
 }

@@ -50,6 +50,8 @@ create_triggers(const Stream *stream)
 	bool partitioned =
 		get_rel_relkind(stream->relid) == RELKIND_PARTITIONED_TABLE;
 
+	if (is_rowless_table(stream->relid))
+		return;
 	for (size_t i = 0; i < lengthof(triggers) - !partitioned; i++)
 	{
 		char *name = trigger_name(&triggers[i], stream->id);
@@ -83,9 +85,10 @@ check_table(Oid relid)
 				errdetail("A table can be made a stream once, and a result table is one from the start."),
 				errhint("Change a stream's options with streamwin.alter_stream."));
 	if (form->relkind != RELKIND_RELATION &&
-		form->relkind != RELKIND_PARTITIONED_TABLE)
-		refuse_table(rel, "It is not a table.",
-					 "Use an ordinary or partitioned table.");
+		form->relkind != RELKIND_PARTITIONED_TABLE && !is_rowless_table(relid))
+		refuse_table(
+			rel, "It is not a table.",
+			"Use an ordinary or partitioned table, or a foreign table of server streamwin.");
 	if (form->relpersistence == RELPERSISTENCE_TEMP)
 		refuse_table(rel, "It is temporary.",
 					 "Use a permanent or unlogged table.");

@@ -16,8 +16,7 @@
 
 #include "api/api.h"
 #include "catalog/expression.h"
-#include "engine/engine.h"
-#include "sink/table_writer.h"
+#include "repair/repair.h"
 #include "window/grid.h"
 
 SQL_FUNCTION(streamwin_create_window);
@@ -71,11 +70,6 @@ stream_of_results(Oid relid)
 	Window *upstream = window_from_row(api_window(relid, ExclusiveLock));
 	CatalogRow *options;
 
-	if (upstream->allowed_lateness > 0)
-		refuse_upstream(
-			upstream,
-			"It has allowed_lateness, and corrections are not passed downstream.",
-			"Raise the stream's out_of_orderness instead, or read the stream itself.");
 	if (upstream->parallelism > 1)
 		refuse_upstream(upstream, "Its parallelism is more than 1.",
 						"Read the stream itself.");
@@ -115,7 +109,6 @@ register_inputs(const CatalogRow *window)
 		row_set(input, "window_id", row_datum(window, "id"));
 		row_set(input, "stream_id", Int64GetDatum(stream->id));
 		catalog_store(input);
-		CacheInvalidateRelcacheByRelid(relid);
 	}
 	if (first == NULL)
 		plan_refuse_without_stream();
@@ -123,7 +116,7 @@ register_inputs(const CatalogRow *window)
 }
 
 /* Resolves what the spec leaves to the stream and the moment of creation. */
-static Window *
+static void
 complete_spec(CatalogRow *row, const Stream *stream)
 {
 	Window *window;
@@ -135,25 +128,36 @@ complete_spec(CatalogRow *row, const Stream *stream)
 		row_set(row, "origin",
 				TimestampTzGetDatum(grid_default_origin(
 					window, zone_by_name(row_string(row, "timezone")))));
-
-	if (window->key != NULL)
-		row_set_string(row, "key",
-					   expression_deparse(stream->relid,
-										  expression_parse_list(stream->relid,
-																"key",
-																window->key)));
-	if (window->fire_when != NULL)
-		row_set_string(row, "fire_when",
-					   expression_deparse(stream->relid,
-										  list_make1(expression_parse(
-											  stream->relid, "fire_when",
-											  window->fire_when, BOOLOID))));
-	return window_from_row(row);
 }
 
 static void
-check_options(const Window *window)
+normalize_expressions(CatalogRow *row, const Window *window)
 {
+	Oid relid =
+		stream_load(linitial_int(window->streams), CURRENT_VERSION)->relid;
+
+	if (window->key != NULL)
+		row_set_string(row, "key",
+					   expression_deparse(relid,
+										  expression_parse_list(relid, "key",
+																window->key)));
+	if (window->fire_when != NULL)
+		row_set_string(row, "fire_when",
+					   expression_deparse(relid,
+										  list_make1(expression_parse(
+											  relid, "fire_when",
+											  window->fire_when, BOOLOID))));
+}
+
+/* The checks that need neither the query nor the streams. */
+Window *
+window_check_definition(CatalogRow *row)
+{
+	Window *window;
+
+	api_require_option(row, "allowed_lateness");
+	api_require_option(row, "parallelism");
+	window = window_from_row(row);
 	if (window->key != NULL && !window_is_keyed(window))
 		refuse_option("key",
 					  "Only session, count and global windows have keys of their own.",
@@ -166,16 +170,48 @@ check_options(const Window *window)
 		refuse_option("that parallelism",
 					  psprintf("It must be between 1 and %d.", MAX_LANES),
 					  "Use about as many workers as there are idle cores.");
+	return window;
+}
+
+/* A window that corrects its results needs readers that can follow. */
+static void
+check_corrections(const Window *window)
+{
+	CatalogRow *results = stream_row(window->result);
+	ListCell *cell;
+
+	if (window->repair_late)
+		repair_require_possible(window, "use on_late => 'repair'");
+	if (window->allowed_lateness > 0)
+		repair_require_readers_possible(window, "use allowed_lateness");
+	if (window->parallelism > 1 && results != NULL)
+		refuse_option("parallelism", "Another window reads its results.",
+					  "Leave it at 1.");
+
+	foreach(cell, window->streams)
+	{
+		Window *upstream =
+			window_load(stream_load(lfirst_int(cell), CURRENT_VERSION)->upstream);
+
+		if (upstream != NULL &&
+			(upstream->allowed_lateness > 0 || upstream->repair_late))
+			window_require_repairable(
+				window,
+				psprintf("read the results of \"%s\", which late rows can change",
+						 upstream->name));
+	}
 }
 
 static void
 check_parallelism(const QueryPlan *plan)
 {
-	bool by_key = window_is_keyed(plan->window) || plan->direct;
+	/* To replace its stored rows, a worker must be able to tell them by key. */
+	bool replaces = plan->window->kind <= WINDOW_SESSION;
+	bool by_key = !replaces || plan->direct;
 
 	for (int k = 0; by_key && k < plan->nkeys; k++)
 		by_key = key_hash_is_portable(&plan->keys[k]) &&
-				 (window_is_keyed(plan->window) || plan->key_outputs[k] >= 0);
+				 (!replaces || plan->key_outputs[k] >= 0);
 	if (plan->window->parallelism > 1 && (!by_key || plan->nkeys == 0))
 		refuse_option(
 			"parallelism",
@@ -201,15 +237,21 @@ record_columns(const QueryPlan *plan)
 								  ->id);
 		row_set_array(row, "columns", ids, NULL, n);
 		catalog_store(row);
+		CacheInvalidateRelcacheByRelid(input->stream->relid);
 	}
 }
 
 /* Plans the window as a worker will, so that a wrong definition fails now. */
-static void
-try_out(const Window *window)
+Window *
+window_try_out(CatalogRow *row)
 {
+	Window *window;
 	Identity saved;
 	QueryPlan *plan;
+
+	normalize_expressions(row, window_from_row(row));
+	window = window_from_row(row);
+	check_corrections(window);
 
 	identity_assume(window, &saved);
 	plan = plan_create(window);
@@ -217,6 +259,7 @@ try_out(const Window *window)
 	firing_check(plan);
 	identity_restore(&saved);
 	record_columns(plan);
+	return window;
 }
 
 Datum
@@ -233,9 +276,7 @@ streamwin_create_window(PG_FUNCTION_ARGS)
 	row_set(row, "paused", BoolGetDatum(false));
 	copy_spec(api_required(fcinfo, "spec"), row);
 	api_copy_options(fcinfo, row);
-	api_require_option(row, "allowed_lateness");
-	api_require_option(row, "parallelism");
-	check_options(window_from_row(row));
+	window_check_definition(row);
 
 	window_create_relations(row, DatumGetTextPP(api_required(fcinfo, "name")),
 							TextDatumGetCString(api_required(fcinfo, "query")));
@@ -243,8 +284,8 @@ streamwin_create_window(PG_FUNCTION_ARGS)
 	row_set_strings(row, "settings",
 					identity_current_settings(pg_get_timezone_name(stream
 																	   ->zone)));
-	window = complete_spec(row, stream);
-	try_out(window);
+	complete_spec(row, stream);
+	window = window_try_out(row);
 
 	backfill_create(row, window, backfill);
 	catalog_store(row);
@@ -253,20 +294,10 @@ streamwin_create_window(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-static CatalogRow *
-window_to_change(FunctionCallInfo fcinfo)
-{
-	Oid relid = DatumGetObjectId(api_required(fcinfo, "name"));
-
-	api_begin_change(fcinfo);
-	api_check_owner(relid);
-	return api_window(relid, ExclusiveLock);
-}
-
 static Datum
 set_paused(FunctionCallInfo fcinfo, bool paused)
 {
-	CatalogRow *row = window_to_change(fcinfo);
+	CatalogRow *row = api_window_to_change(fcinfo);
 
 	row_set(row, "paused", BoolGetDatum(paused));
 	catalog_store(row);
@@ -344,7 +375,7 @@ Datum
 streamwin_drop_window(PG_FUNCTION_ARGS)
 {
 	bool drop_tables = DatumGetBool(api_required(fcinfo, "drop_tables"));
-	CatalogRow *row = window_to_change(fcinfo);
+	CatalogRow *row = api_window_to_change(fcinfo);
 	Oid result = DatumGetObjectId(row_datum(row, "result"));
 	CatalogRow *stream = stream_row(result);
 

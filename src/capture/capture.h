@@ -26,6 +26,9 @@ extern CapturedStream *captured_stream(Oid relid);
 /* transaction.c */
 extern void capture_init(void);
 extern void capture_row(CapturedStream *stream, const NullableDatum *row);
+extern void capture_change(CapturedStream *stream, SegmentKind kind,
+						   uint64 columns, const NullableDatum *row);
+extern bool capture_has_written(int32 stream, SegmentKind kind);
 extern void capture_control(SegmentKind kind, int32 target, int32 version,
 							TimestampTz time, const char *source);
 extern void capture_window_created(int32 window);
@@ -37,7 +40,19 @@ extern CapturedStream *capture_trigger_stream(FunctionCallInfo fcinfo,
 extern Oid capture_argument_relid(FunctionCallInfo fcinfo, int argument);
 extern NullableDatum *capture_deform(CapturedStream *stream, NullableDatum row);
 
+/* foreign.c */
+extern bool is_rowless_table(Oid relid);
+
 /* update.c */
+
+/*
+ * Raises an error if a window cannot be repaired around this time.  *state
+ * starts as NULL, and lasts for the statement, as does the memory context.
+ */
+typedef void (*UpdateCheck)(void **state, int32 window_id, const Stream *stream,
+							TimestampTz time);
+
+extern UpdateCheck capture_update_hook;
 extern bool capture_completes_move(FunctionCallInfo fcinfo,
 								   CapturedStream *stream,
 								   const NullableDatum *row);

@@ -24,6 +24,7 @@
 typedef struct OpenBatch
 {
 	CapturedStream *stream;
+	SegmentKind kind;
 	SegmentBuilder *builder;
 	SharedHold *hold;
 } OpenBatch;
@@ -63,6 +64,9 @@ flush_batch(OpenBatch *batch)
 	if (nrows > 0)
 		notes_count_rows(&transaction->written.notes, batch->stream->def->id,
 						 nrows);
+	if (nrows > 0 && batch->kind == SEGMENT_RETRACTED)
+		notes_add_once(&transaction->written.notes, NOTE_RETRACTED,
+					   batch->stream->def->id);
 }
 
 static void
@@ -145,7 +149,7 @@ begin_capture(void)
 }
 
 static OpenBatch *
-switch_batch(CapturedStream *stream)
+switch_batch(CapturedStream *stream, SegmentKind kind)
 {
 	OpenBatch *batch = NULL;
 	MemoryContext previous;
@@ -155,9 +159,10 @@ switch_batch(CapturedStream *stream)
 	{
 		OpenBatch *other = lfirst(cell);
 
-		if (other->stream == stream)
+		if (other->stream == stream && other->kind == kind)
 			batch = other;
-		else if (other->stream->def->id == stream->def->id)
+		else if (other->stream != stream &&
+				 other->stream->def->id == stream->def->id)
 			flush_batch(other); /* the stream was altered; keep the order */
 	}
 	if (batch != NULL)
@@ -166,8 +171,9 @@ switch_batch(CapturedStream *stream)
 	previous = MemoryContextSwitchTo(TopTransactionContext);
 	batch = palloc0(sizeof(OpenBatch));
 	batch->stream = stream;
-	batch->builder = segment_builder_create(&stream->layout);
-	if (stream->time_position >= 0)
+	batch->kind = kind;
+	batch->builder = segment_builder_create(&stream->layout, kind);
+	if (kind == SEGMENT_ROWS && stream->time_position >= 0)
 		batch->hold = writers_hold(stream->def->id,
 								   time_plus(transaction->batches == NIL ?
 												 transaction->began :
@@ -191,7 +197,7 @@ capture_row(CapturedStream *stream, const NullableDatum *row)
 	begin_capture();
 	if (unlikely(transaction->current == NULL ||
 				 transaction->current->stream != stream))
-		transaction->current = switch_batch(stream);
+		transaction->current = switch_batch(stream, SEGMENT_ROWS);
 	batch = transaction->current;
 
 	if (batch->hold != NULL && !row[stream->time_position].isnull &&
@@ -199,6 +205,37 @@ capture_row(CapturedStream *stream, const NullableDatum *row)
 		writers_widen(batch->hold, time);
 	if (segment_add_row(batch->builder, row))
 		flush_batch(batch);
+}
+
+/* kind says which version of the row this is; columns are COLUMN_BITs. */
+void
+capture_change(CapturedStream *stream, SegmentKind kind, uint64 columns,
+			   const NullableDatum *row)
+{
+	OpenBatch *batch;
+
+	begin_capture();
+	batch = switch_batch(stream, kind);
+	transaction->current = NULL;
+	segment_note_change(batch->builder, columns);
+	if (segment_add_row(batch->builder, row))
+		flush_batch(batch);
+}
+
+/* Has this transaction written rows of this kind to a stream? */
+bool
+capture_has_written(int32 stream, SegmentKind kind)
+{
+	ListCell *cell;
+
+	foreach(cell, transaction != NULL ? transaction->batches : NIL)
+	{
+		OpenBatch *batch = lfirst(cell);
+
+		if (batch->stream->def->id == stream && batch->kind == kind)
+			return true;
+	}
+	return false;
 }
 
 void
@@ -313,3 +350,4 @@ capture_init(void)
 	RegisterXactCallback(transaction_callback, NULL);
 	RegisterSubXactCallback(subtransaction_callback, NULL);
 }
+UpdateCheck capture_update_hook;

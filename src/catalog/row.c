@@ -120,6 +120,12 @@ row_set(CatalogRow *row, const char *column, Datum value)
 }
 
 void
+row_add(CatalogRow *row, const char *column, int64 more)
+{
+	row_set(row, column, Int64GetDatum(row_int(row, column) + more));
+}
+
+void
 row_set_null(CatalogRow *row, const char *column)
 {
 	row->nulls[position(row, column)] = true;

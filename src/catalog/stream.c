@@ -186,6 +186,8 @@ load_time_column(Stream *stream, const CatalogRow *options)
 static OnUpdate
 parse_on_update(const char *value)
 {
+	if (pg_strcasecmp(value, "repair") == 0)
+		return ON_UPDATE_REPAIR;
 	if (pg_strcasecmp(value, "error") == 0)
 		return ON_UPDATE_ERROR;
 	if (pg_strcasecmp(value, "ignore") == 0)
@@ -193,7 +195,7 @@ parse_on_update(const char *value)
 	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 			errmsg("invalid on_update \"%s\"", value),
 			errdetail("It says what happens when an UPDATE changes a column that a window reads."),
-			errhint("Use 'error' or 'ignore'."));
+			errhint("Use 'repair', 'error' or 'ignore'."));
 }
 
 static double

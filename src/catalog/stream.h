@@ -19,6 +19,7 @@
 
 typedef enum OnUpdate
 {
+	ON_UPDATE_REPAIR,
 	ON_UPDATE_ERROR,
 	ON_UPDATE_IGNORE
 } OnUpdate;

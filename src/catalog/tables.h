@@ -24,6 +24,8 @@ typedef enum CatalogTable
 	WINDOW_DEF,
 	WINDOW_INPUT,
 	WINDOW_PROGRESS,
+	WINDOW_TALLY,
+	WINDOW_REPAIR,
 	LOG_COMMIT,
 	LOG_PREPARED,
 	BLOB_CHUNK,
@@ -91,6 +93,7 @@ extern int row_array(const CatalogRow *row, const char *column, Datum **items,
 					 bool **nulls);
 
 extern void row_set(CatalogRow *row, const char *column, Datum value);
+extern void row_add(CatalogRow *row, const char *column, int64 more);
 extern void row_set_null(CatalogRow *row, const char *column);
 extern void row_set_string(CatalogRow *row, const char *column,
 						   const char *value);

@@ -9,6 +9,7 @@
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 
+#include "catalog/stream.h"
 #include "catalog/window.h"
 #include "compat/compat.h"
 #include "shmem/registry.h"
@@ -110,6 +111,41 @@ load_counts(Window *window, const CatalogRow *row)
 }
 
 static void
+refuse_value(const char *option, const char *detail, const char *hint)
+{
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("invalid %s", option), errdetail_internal("%s", detail),
+			errhint("%s", hint));
+}
+
+static void
+load_output_options(Window *window, const CatalogRow *row)
+{
+	char *on_late = row_string(row, "on_late");
+
+	window->repair_late =
+		on_late != NULL && pg_strcasecmp(on_late, "repair") == 0;
+	if (!window->repair_late &&
+		(on_late == NULL || pg_strcasecmp(on_late, "record") != 0))
+		refuse_value("on_late",
+					 "It says what becomes of the windows that a late row missed.",
+					 "Use 'record' or 'repair'.");
+
+	window->max_emit_rate = DatumGetFloat8(row_datum(row, "max_emit_rate"));
+	if (!row_isnull(row, "max_emit_rate") &&
+		!(window->max_emit_rate >= 0.001 && window->max_emit_rate <= 1e12))
+		refuse_value("max_emit_rate",
+					 "It must be from 0.001 to 10^12 result rows a second.",
+					 "Use NULL for no limit.");
+
+	window->notify = row_string(row, "notify");
+	if (window->notify != NULL &&
+		(window->notify[0] == '\0' || strlen(window->notify) >= NAMEDATALEN))
+		refuse_value("notify", "A channel's name has 1 to 63 bytes.",
+					 "Give the name as pg_notify takes it.");
+}
+
+static void
 load_position(Window *window, const CatalogRow *row)
 {
 	Datum *items;
@@ -151,6 +187,10 @@ window_from_row(const CatalogRow *row)
 	window->key = row_string(row, "key");
 
 	window->allowed_lateness = row_duration(row, "allowed_lateness", true);
+	window->final_floor = row_isnull(row, "final_floor") ?
+							  DT_NOBEGIN :
+							  row_int(row, "final_floor");
+	load_output_options(window, row);
 	window->emit_every = row_duration(row, "emit_every", false);
 	window->emit_when_stalled = row_duration(row, "emit_when_stalled", false);
 	window->parallelism = (int) row_int(row, "parallelism");
@@ -158,6 +198,39 @@ window_from_row(const CatalogRow *row)
 	window->paused = DatumGetBool(row_datum(row, "paused"));
 	load_position(window, row);
 	return window;
+}
+
+/* Why the window cannot be recomputed from its streams' tables, or NULL. */
+const char *
+window_repair_obstacle(const Window *window)
+{
+	ListCell *cell;
+
+	if (window->kind > WINDOW_SESSION)
+		return "it depends on the order in which rows arrived";
+	foreach(cell, window->streams)
+	{
+		Stream *stream = stream_load(lfirst_int(cell), CURRENT_VERSION);
+
+		if (stream->time_column == NULL)
+			return psprintf("stream \"%s\" is in processing time", stream->name);
+		if (get_rel_relkind(stream->relid) == RELKIND_FOREIGN_TABLE)
+			return psprintf("stream \"%s\" keeps no rows", stream->name);
+	}
+	return NULL;
+}
+
+void
+window_require_repairable(const Window *window, const char *action)
+{
+	const char *obstacle = window_repair_obstacle(window);
+
+	if (obstacle != NULL)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot %s", action),
+				errdetail("Window \"%s\" cannot be recomputed, because %s.",
+						  window->name, obstacle),
+				errhint("Only windows of event time over tables that keep their rows can be.  A stream with on_update => 'ignore' lets an UPDATE pass without changing results."));
 }
 
 /* NULL if there is no such window. */

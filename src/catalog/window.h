@@ -43,6 +43,10 @@ typedef struct Window
 	char *key;
 
 	Duration allowed_lateness;
+	TimestampTz final_floor; /* final through here before that was raised */
+	bool repair_late;
+	double max_emit_rate; /* 0 for none */
+	char *notify;
 	Duration emit_every;
 	Duration emit_when_stalled;
 	int parallelism;
@@ -63,6 +67,16 @@ window_is_keyed(const Window *window)
 	return window->kind >= WINDOW_SESSION;
 }
 
+/* Windows that end by the time returned are final. */
+static inline TimestampTz
+window_final_through(const Window *window, TimestampTz watermark)
+{
+	return Max(window->final_floor,
+			   time_minus(watermark, window->allowed_lateness));
+}
+
+extern const char *window_repair_obstacle(const Window *window);
+extern void window_require_repairable(const Window *window, const char *action);
 extern Window *window_from_row(const CatalogRow *row);
 extern Window *window_load(int32 id);
 extern CatalogRow *window_row(Oid result);

@@ -138,7 +138,7 @@ static bool
 observe_plain(Clock *clock, int index, const TimestampTz *times, int n,
 			  FutureLimits future)
 {
-	TimeRange range = {DT_NOEND, DT_NOBEGIN};
+	TimeBounds range = {DT_NOEND, DT_NOBEGIN};
 
 	for (int i = 0; i < n; i++)
 	{

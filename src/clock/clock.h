@@ -98,11 +98,11 @@ typedef struct FutureLimits
 	TimestampTz horizon; /* a later time does not count */
 } FutureLimits;
 
-typedef struct TimeRange
+typedef struct TimeBounds
 {
 	TimestampTz least;
 	TimestampTz greatest;
-} TimeRange;
+} TimeBounds;
 
 /* clock.c */
 extern Clock *clock_open(Arena *arena, Ref *state, int nstreams);
@@ -127,7 +127,7 @@ extern void disorder_observe(Clock *clock, int stream, const Ref *sources,
 							 const Vector *times, int n, FutureLimits future);
 extern void disorder_observe_plain(Clock *clock, int stream,
 								   const TimestampTz *times, int n,
-								   TimeRange range);
+								   TimeBounds range);
 extern Duration disorder_bound(const Clock *clock, int stream);
 extern void disorder_reset(Clock *clock, int stream);
 

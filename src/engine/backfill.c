@@ -10,74 +10,12 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "executor/spi.h"
-#include "utils/builtins.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "capture/capture.h"
 #include "engine/engine.h"
-#include "sink/table_writer.h"
-
-typedef struct Copier
-{
-	DestReceiver receiver;
-	SegmentBuilder *builder;
-	BlobWriter *out;
-	MemoryContext row_context;
-	int64 nrows;
-} Copier;
-
-static bool
-copy_row(TupleTableSlot *slot, DestReceiver *receiver)
-{
-	Copier *copier = (Copier *) receiver;
-	MemoryContext previous = MemoryContextSwitchTo(copier->row_context);
-	int natts = slot->tts_tupleDescriptor->natts;
-	NullableDatum *row = palloc(natts * sizeof(NullableDatum));
-
-	slot_getallattrs(slot);
-	for (int i = 0; i < natts; i++)
-		row[i] = (NullableDatum){slot->tts_values[i], slot->tts_isnull[i]};
-	if (segment_add_row(copier->builder, row))
-		copier->nrows += segment_flush(copier->builder, copier->out);
-	MemoryContextSwitchTo(previous);
-	MemoryContextReset(copier->row_context);
-	return true;
-}
-
-/* Returns the number of rows. */
-static int64
-copy_table(const Stream *stream, BlobWriter *out)
-{
-	Copier copier = {*None_Receiver, NULL, out};
-	SPIExecuteOptions options = {.read_only = true, .dest = &copier.receiver};
-	SegmentLayout layout;
-	StringInfoData sql;
-	ListCell *cell;
-
-	SPI_connect();
-	segment_layout_init(&layout, stream);
-	copier.receiver.receiveSlot = copy_row;
-	copier.builder = segment_builder_create(&layout);
-	copier.row_context =
-		AllocSetContextCreate(CurrentMemoryContext, "streamwin backfill",
-							  ALLOCSET_DEFAULT_SIZES);
-
-	initStringInfo(&sql);
-	appendStringInfoString(&sql, "SELECT");
-	foreach(cell, stream->columns)
-		appendStringInfo(&sql, "%s %s",
-						 foreach_current_index(cell) > 0 ? "," : "",
-						 quote_identifier(((StreamColumn *) lfirst(cell))->name));
-	appendStringInfo(&sql, " FROM %s%s", table_sql_name(stream->relid),
-					 stream->upstream != 0 ? " WHERE is_closed" : "");
-	SPI_execute_extended(sql.data, &options);
-	copier.nrows += segment_flush(copier.builder, out);
-	SPI_finish();
-	return copier.nrows;
-}
+#include "engine/table_scan.h"
 
 static void
 copy_stream(const Stream *stream, bool with_rows, BlobWriter *out,
@@ -86,7 +24,8 @@ copy_stream(const Stream *stream, bool with_rows, BlobWriter *out,
 	segment_write_control(out, SEGMENT_OPTIONS, stream->id, stream->version, 0,
 						  NULL);
 	with_rows &= get_rel_relkind(stream->relid) != RELKIND_FOREIGN_TABLE;
-	notes_count_rows(notes, stream->id, with_rows ? copy_table(stream, out) : 0);
+	notes_count_rows(notes, stream->id,
+					 with_rows ? stream_scan(stream, NULL, out, NULL, NULL) : 0);
 
 	if (stream->upstream != 0)
 	{

@@ -48,15 +48,24 @@ progress_create(const Window *window)
 }
 
 void
+progress_delete_part(CatalogRow *progress)
+{
+	int64 owner = bucket_owner((int32) row_int(progress, "window_id"),
+							   (uint32) row_int(progress, "part"));
+
+	blob_delete(row_int(progress, "checkpoint"), PG_INT64_MAX);
+	buckets_delete(WINDOW_TALLY, owner, ALL_TIME);
+	buckets_delete(WINDOW_REPAIR, owner, ALL_TIME);
+	catalog_delete(progress);
+}
+
+void
 progress_delete(int32 window_id)
 {
 	ListCell *cell;
 
 	foreach(cell, catalog_rows(WINDOW_PROGRESS, NULL, window_id))
-	{
-		blob_delete(row_int(lfirst(cell), "checkpoint"), PG_INT64_MAX);
-		catalog_delete(lfirst(cell));
-	}
+		progress_delete_part(lfirst(cell));
 }
 
 /* Replaces the checkpoint in a progress row. */
@@ -80,10 +89,12 @@ checkpoint_write(Engine *engine, CatalogRow *progress)
 
 	blob_delete(row_int(progress, "checkpoint"), PG_INT64_MAX);
 	row_set(progress, "checkpoint", Int64GetDatum(out.id));
+	row_set(progress, "checkpoint_commit",
+			Int64GetDatum(engine->state->cursor.commit));
 }
 
 static void
-checkpoint_load(Engine *engine, int64 blob)
+checkpoint_load(Engine *engine, int64 blob, bool with_windows)
 {
 	BlobReader in;
 	uint32 format;
@@ -101,30 +112,31 @@ checkpoint_load(Engine *engine, int64 blob)
 	blob_get(&in, length);
 	signature = palloc0((Size) length + 1);
 	blob_read(&in, signature, length);
-	engine_check_signature(engine, signature);
+	if (with_windows)
+		engine_check_signature(engine, signature);
 
 	blob_get(&in, engine->state->cursor);
 	blob_read(&in, engine->state->versions,
 			  engine->plan->ninputs * sizeof(int32));
 	engine_attach_streams(engine);
 	clock_load(engine->clock, &in);
-	windower_load(engine->windower, &in);
+	if (with_windows)
+		windower_load(engine->windower, &in);
+	else
+		windower_advance(engine->windower, engine->clock->times->watermark);
 	blob_close(&in);
 }
 
-/*
- * Prepares a new engine, and brings it to the position in a progress row that
- * was read with the active snapshot.
- */
-void
-engine_recover(Engine *engine, const CatalogRow *progress)
+static void
+recover(Engine *engine, const CatalogRow *progress, bool with_windows)
 {
 	Cursor *cursor;
 
 	engine_prepare(engine);
+	engine->generation = row_int(progress, "generation");
 	cursor = &engine->state->cursor;
 	if (!row_isnull(progress, "checkpoint"))
-		checkpoint_load(engine, row_int(progress, "checkpoint"));
+		checkpoint_load(engine, row_int(progress, "checkpoint"), with_windows);
 
 	/* A checkpoint stays good through records that do not concern the window. */
 	if (cursor->commit < row_int(progress, "checkpoint_commit"))
@@ -136,4 +148,21 @@ engine_recover(Engine *engine, const CatalogRow *progress)
 	engine_replay(engine, (Position){row_int(progress, "commit_number"),
 									 row_int(progress, "commit_offset"),
 									 row_int(progress, "fired_to")});
+}
+
+/*
+ * Prepares a new engine, and brings it to the position in a progress row that
+ * was read with the active snapshot.
+ */
+void
+engine_recover(Engine *engine, const CatalogRow *progress)
+{
+	recover(engine, progress, true);
+}
+
+/* For a new query: its windows lack all rows from before the checkpoint. */
+void
+engine_recover_clock(Engine *engine, const CatalogRow *progress)
+{
+	recover(engine, progress, false);
 }

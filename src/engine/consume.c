@@ -97,10 +97,8 @@ settle(Engine *engine, const Commit *commit)
 	engine->state->cursor.firing |= moved;
 
 	windower->uptime = times->uptime;
-	if (windower->methods->advance != NULL &&
-		(moved || engine->def->ttl != FOREVER))
-		windower->methods->advance(windower, times->watermark);
-	windower->state->watermark = times->watermark;
+	if (moved || engine->def->ttl != FOREVER)
+		windower_advance(windower, times->watermark);
 }
 
 /*
@@ -169,8 +167,9 @@ end_commit(Engine *engine, const Commit *commit)
 	cursor->rows_of_commit = 0;
 }
 
-static bool
-fire(Engine *engine, int64 limit)
+/* Fires one unit, and returns false if none was due. */
+bool
+engine_fire(Engine *engine, int64 limit)
 {
 	MemoryContext previous = MemoryContextSwitchTo(engine->batch_context);
 	bool fired = engine->windower->methods->fire_next(engine->windower, limit);
@@ -199,7 +198,7 @@ do_unit(Engine *engine, LogReader *reader, int64 through)
 
 	if (cursor->firing)
 	{
-		cursor->firing = fire(engine, PG_INT64_MAX);
+		cursor->firing = engine_fire(engine, PG_INT64_MAX);
 		if (!cursor->firing)
 			cursor->passed = engine->windower->state->watermark;
 		return true;
@@ -231,7 +230,7 @@ do_unit(Engine *engine, LogReader *reader, int64 through)
 
 /*
  * Consumes the log up to a settled commit number, as the active snapshot sees
- * it.  Returns false if it stopped early, at the deadline.
+ * it.  Returns false if it stopped early: at the deadline, or with a full output.
  */
 bool
 engine_consume(Engine *engine, int64 through, TimestampTz deadline)
@@ -243,7 +242,8 @@ engine_consume(Engine *engine, int64 through, TimestampTz deadline)
 	open_log(&reader, engine->def, engine->state->cursor.commit);
 	do
 		more = do_unit(engine, &reader, through);
-	while (more && (++units % 4 != 0 || GetCurrentTimestamp() < deadline));
+	while (more && !engine->windower->output->full &&
+		   (++units % 4 != 0 || GetCurrentTimestamp() < deadline));
 	log_close(&reader);
 	return !more;
 }
@@ -273,7 +273,7 @@ engine_replay(Engine *engine, Position target)
 	}
 	log_close(&reader);
 
-	while (cursor->firing && fire(engine, target.fired_to))
+	while (cursor->firing && engine_fire(engine, target.fired_to))
 		CHECK_FOR_INTERRUPTS();
 	engine_flush(engine);
 }
@@ -292,4 +292,49 @@ engine_backlog(const Window *window, const CatalogRow *progress)
 		rows += Max(rows_for(window, reader.commit), 0);
 	log_close(&reader);
 	return rows;
+}
+
+/* Also true if there are more records than it is willing to look at. */
+bool
+engine_backlog_has_revisions(const Window *window, const CatalogRow *progress,
+							 int max_commits)
+{
+	int64 from = row_int(progress, "commit_number");
+	bool found = false;
+	LogReader reader;
+	ListCell *cell;
+
+	open_log(&reader, window, from);
+	for (; !found && read_commit(&reader, window, from, PG_INT64_MAX);
+		 from = reader.number + 1)
+	{
+		found = max_commits-- == 0;
+		foreach(cell, window->streams)
+			found |= commit_note(reader.commit, NOTE_RETRACTED,
+								 lfirst_int(cell)) != NULL;
+	}
+	log_close(&reader);
+	return found;
+}
+
+/*
+ * Has the engine consumed everything for it that the active snapshot sees?  The
+ * snapshot then shows the streams' tables as of the engine's position.
+ */
+bool
+engine_is_aligned(const Engine *engine)
+{
+	const Cursor *cursor = &engine->state->cursor;
+	bool aligned =
+		cursor->offset == NOT_BEGUN && !cursor->firing &&
+		catalog_rows(LOG_PREPARED, GetActiveSnapshot(), ANY_KEY) == NIL;
+	int64 from = cursor->commit;
+	LogReader reader;
+
+	open_log(&reader, engine->def, from);
+	for (; aligned && read_commit(&reader, engine->def, from, PG_INT64_MAX);
+		 from = reader.number + 1)
+		aligned = rows_for(engine->def, reader.commit) <= 0;
+	log_close(&reader);
+	return aligned;
 }

@@ -67,6 +67,8 @@ engine_prepare(Engine *engine)
 	engine->plan = plan_create(engine->def);
 	engine_check_signature(engine, plan_signature(engine->plan));
 
+	engine->repairable = window_repair_obstacle(engine->def) == NULL;
+
 	open_state(engine);
 	engine->clock = clock_open(engine->control, &engine->state->clock,
 							   engine->plan->ninputs);

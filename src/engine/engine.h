@@ -10,10 +10,11 @@
 #define STREAMWIN_ENGINE_H
 
 #include "clock/clock.h"
+#include "engine/tally.h"
 #include "log/event_time.h"
 #include "log/segment.h"
 #include "shmem/registry.h"
-#include "window/windower.h"
+#include "sink/sink.h"
 
 #define NOT_BEGUN (-1)
 
@@ -55,8 +56,7 @@ typedef struct Feed
 	TimeReader time;
 	Program *marks; /* the watermark expression, if any */
 	Oid owner;
-	TupleDesc late_desc;
-	FmgrInfo to_jsonb;
+	RowToJson json; /* set up for the first late row */
 } Feed;
 
 typedef struct Engine
@@ -68,6 +68,7 @@ typedef struct Engine
 	Arena *groups;
 	EngineState *state;
 	char *signature;
+	int64 generation; /* of the progress row that it was recovered from */
 
 	/* Built by engine_prepare(). */
 	MemoryContext runtime;
@@ -77,9 +78,14 @@ typedef struct Engine
 	Clock *clock;
 	Windower *windower;
 	Feed *feeds;
+	bool repairable;
+
+	RowTally *tally; /* where rows are counted for now, or NULL */
 
 	/* For the caller to read and reset. */
-	bool changed;	 /* beyond moving the cursor and the time of day */
+	bool changed; /* beyond moving the cursor and the time of day */
+	bool needs_repair;
+	bool saw_errors; /* in rows that were read from a table */
 	int64 log_bytes; /* read, as a measure of what replay would cost */
 } Engine;
 
@@ -112,7 +118,12 @@ extern TimestampTz engine_deadline(const Engine *engine);
 
 /* consume.c */
 extern bool engine_consume(Engine *engine, int64 through, TimestampTz deadline);
+extern bool engine_fire(Engine *engine, int64 limit);
+extern bool engine_is_aligned(const Engine *engine);
 extern void engine_replay(Engine *engine, Position target);
+extern bool engine_backlog_has_revisions(const Window *window,
+										 const CatalogRow *progress,
+										 int max_commits);
 extern int64 engine_backlog(const Window *window, const CatalogRow *progress);
 
 /* feed.c */
@@ -121,13 +132,41 @@ typedef void (*ClockStreamSetter)(Clock *clock, int stream, const Stream *def);
 extern void feed_open(Engine *engine, int input, int32 version,
 					  ClockStreamSetter tell_clock);
 extern void feed_segment(Engine *engine, int input, const Segment *segment);
+extern void feed_stored_rows(Engine *engine, int input, const Segment *segment,
+							 TimeRange range);
+
+/* produce.c */
+typedef struct Production
+{
+	int64 through; /* a settled commit number */
+	TimestampTz deadline;
+	int64 max_rows;
+	bool muted; /* write late rows and tallies, but no results */
+
+	/* Set by engine_produce(). */
+	bool caught_up;
+	bool must_checkpoint;
+	TimestampTz consumed_at;
+} Production;
+
+extern void engine_produce(Engine *engine, CatalogRow *progress,
+						   Production *production);
+extern void engine_note_progress(const Engine *engine, CatalogRow *progress);
+
+/* early.c */
+extern TimestampTz early_output_due(const Engine *engine,
+									const CatalogRow *progress);
+extern bool early_output(Engine *engine, CatalogRow *progress, bool caught_up,
+						 TimestampTz now);
 
 /* checkpoint.c */
 extern void progress_create(const Window *window);
+extern void progress_delete_part(CatalogRow *progress);
 extern void progress_delete(int32 window_id);
 extern void progress_set_position(CatalogRow *progress, Position position);
 extern void checkpoint_write(Engine *engine, CatalogRow *progress);
 extern void engine_recover(Engine *engine, const CatalogRow *progress);
+extern void engine_recover_clock(Engine *engine, const CatalogRow *progress);
 
 /* share.c */
 extern void engine_publish(Engine *engine, Lane *lane, int64 outputs);

@@ -5,29 +5,11 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
-#include "funcapi.h"
-#include "nodes/makefuncs.h"
 #include "utils/builtins.h"
-#include "utils/fmgroids.h"
-#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
 #include "catalog/expression.h"
-#include "engine/engine.h"
-
-/* A segment of rows on its way through. */
-typedef struct Rows
-{
-	Engine *engine;
-	Feed *feed;
-	const Segment *segment;
-	int n;
-	Vector *columns; /* decoded on demand */
-	Vector times;
-	uint64 first_sequence;
-	uint8 *verdicts; /* NULL while every row is accepted */
-	char **details;
-} Rows;
+#include "engine/rows.h"
 
 static void
 describe_columns(Feed *feed, const Stream *stream)
@@ -82,83 +64,9 @@ feed_open(Engine *engine, int input, int32 version, ClockStreamSetter tell_clock
 	if (stream->watermark != NULL)
 		prepare_marks(feed, engine->plan->step_context);
 
-	engine->state->versions[input] = version;
+	engine->state->versions[input] = stream->version;
 	tell_clock(engine->clock, input, stream);
 	MemoryContextSwitchTo(previous);
-}
-
-static const Vector *
-column(Rows *rows, AttrNumber attnum)
-{
-	Vector *vector = &rows->columns[attnum - 1];
-
-	if (vector->values == NULL)
-		*vector = segment_column(rows->segment, rows->feed->ids[attnum - 1],
-								 &rows->feed->types[attnum - 1]);
-	return vector;
-}
-
-/* A row of a result table belongs just before the end of its window. */
-static Vector
-read_times(Rows *rows)
-{
-	const Stream *stream = rows->feed->stream;
-	Vector times = {NULL};
-	Datum *shifted;
-
-	if (stream->time_column != NULL)
-		times = time_read_vector(&rows->feed->time,
-								 column(rows, stream->time_column->attnum),
-								 rows->n);
-	if (stream->time_column != NULL && stream->upstream == 0)
-		return times;
-
-	shifted = palloc(rows->n * sizeof(Datum));
-	for (int i = 0; i < rows->n; i++)
-		shifted[i] = times.values != NULL ?
-						 times.values[i] - 1 :
-						 TimestampTzGetDatum(rows->engine->clock->times->now);
-	return (Vector){shifted, times.nulls};
-}
-
-static void
-reject(Rows *rows, int row, Verdict verdict, char *detail)
-{
-	if (rows->verdicts == NULL)
-		rows->details = palloc0(rows->n * sizeof(char *));
-	rows->verdicts = windower_reject(rows->verdicts, rows->n, row, verdict);
-	rows->details[row] = detail;
-}
-
-static inline int
-row_of(const Rows *rows, const Vector *sequence, int i)
-{
-	return (int) (sequence->values[i] - rows->first_sequence);
-}
-
-static Batch
-evaluate(Rows *rows, Program *program)
-{
-	Vector fixed[NUM_FIXED_TERMS] = {[TERM_TIME] = rows->times};
-	Batch batch = {rows->n, NUM_FIXED_TERMS, fixed};
-	Datum *sequence = palloc(rows->n * sizeof(Datum));
-	uint64 first = rows->first_sequence;
-	char **errors;
-
-	for (int i = 0; i < batch.n; i++)
-		sequence[i] = first + i;
-	fixed[TERM_SEQUENCE].values = sequence;
-	for (int attnum = 0;
-		 (attnum = bms_next_member(program->columns, attnum)) > 0;)
-		column(rows, (AttrNumber) attnum);
-
-	errors = program_run(program, rows->columns, &batch);
-	for (int i = 0; errors != NULL && i < rows->n; i++)
-	{
-		if (errors[i] != NULL)
-			reject(rows, i, ROW_ERROR, errors[i]);
-	}
-	return batch;
 }
 
 /* The watermark expression's value for each row; NULL where it raised. */
@@ -171,12 +79,12 @@ evaluate_marks(Rows *rows)
 	Batch batch;
 
 	identity_become(rows->feed->owner, &saved);
-	batch = evaluate(rows, rows->feed->marks);
+	batch = rows_evaluate(rows, rows->feed->marks);
 	identity_restore(&saved);
 
 	for (int i = 0; i < batch.n; i++)
 	{
-		int row = row_of(rows, &batch.terms[TERM_SEQUENCE], i);
+		int row = rows_index(rows, &batch.terms[TERM_SEQUENCE], i);
 
 		vectors_row(&batch.terms[NUM_FIXED_TERMS], 1, i, &marks.values[row],
 					&marks.nulls[row]);
@@ -185,16 +93,16 @@ evaluate_marks(Rows *rows)
 }
 
 static void
-move_clock(Rows *rows, int input)
+move_clock(Rows *rows)
 {
 	const Stream *stream = rows->feed->stream;
 	Vector marks;
 
 	if (rows->feed->marks != NULL)
 		marks = evaluate_marks(rows);
-	clock_observe(rows->engine->clock, input,
+	clock_observe(rows->engine->clock, rows->input,
 				  stream->source_column != NULL ?
-					  column(rows, stream->source_column->attnum) :
+					  rows_column(rows, stream->source_column->attnum) :
 					  NULL,
 				  &rows->times, rows->feed->marks != NULL ? &marks : NULL,
 				  rows->n);
@@ -209,11 +117,11 @@ drop_unusable(Rows *rows, Batch *batch)
 
 	for (int i = 0; i < batch->n; i++)
 	{
-		int row = row_of(rows, &batch->terms[TERM_SEQUENCE], i);
+		int row = rows_index(rows, &batch->terms[TERM_SEQUENCE], i);
 
 		if (vector_isnull(&rows->times, row))
-			reject(rows, row, ROW_NO_TIME,
-				   "the event time is null, infinite or out of range");
+			rows_reject(rows, row, ROW_NO_TIME,
+						"the event time is null, infinite or out of range");
 		if (rows->verdicts == NULL || rows->verdicts[row] == ROW_ACCEPTED)
 			usable[kept++] = i;
 	}
@@ -222,11 +130,12 @@ drop_unusable(Rows *rows, Batch *batch)
 
 /* Partition 0 reports the rows that were rejected before they had a key. */
 static void
-keep_own_partition(Rows *rows, int input, Batch *batch)
+keep_own_partition(Rows *rows, Batch *batch)
 {
 	Windower *windower = rows->engine->windower;
 	uint32 *parts =
-		windower_partitions(windower, windower_keys(windower, input, batch),
+		windower_partitions(windower,
+							windower_keys(windower, rows->input, batch),
 							batch->n);
 	uint16 *own = palloc(batch->n * sizeof(uint16));
 	uint32 part = rows->engine->part;
@@ -254,7 +163,7 @@ is_ahead(const Rows *rows, const Batch *batch)
 }
 
 static void
-add_to_windows(Rows *rows, int input, Batch *batch)
+add_to_windows(Rows *rows, Batch *batch)
 {
 	Windower *windower = rows->engine->windower;
 	Vector sequence = batch->terms[TERM_SEQUENCE];
@@ -262,125 +171,166 @@ add_to_windows(Rows *rows, int input, Batch *batch)
 	uint8 *verdicts;
 
 	windower->arena->prefer_disk = is_ahead(rows, batch);
-	verdicts = windower->methods->add(windower, input, batch);
+	verdicts = windower->methods->add(windower, rows->input, batch);
 	windower->arena->prefer_disk = false;
 
 	for (int i = 0; verdicts != NULL && i < n; i++)
 	{
 		if (verdicts[i] != ROW_ACCEPTED)
-			reject(rows, row_of(rows, &sequence, i), verdicts[i],
-				   verdicts[i] == ROW_NO_TIME ?
-					   "a bound of its window is out of range" :
-					   NULL);
+			rows_reject(rows, rows_index(rows, &sequence, i), verdicts[i],
+						verdicts[i] == ROW_NO_TIME ?
+							"a bound of its window is out of range" :
+							NULL);
 	}
 }
 
-static void
-prepare_for_late_rows(Engine *engine, Feed *feed)
+/* The rows that count for this partition, with their terms. */
+static Batch
+select_rows(Rows *rows)
 {
-	MemoryContext previous = MemoryContextSwitchTo(engine->runtime);
-	List *columns = feed->stream->columns;
-	ListCell *cell;
+	Batch batch =
+		rows_evaluate(rows, rows->engine->plan->inputs[rows->input].program);
 
-	feed->late_desc = CreateTemplateTupleDesc(list_length(columns));
-	foreach(cell, columns)
+	if (rows->times.nulls != NULL || rows->verdicts != NULL)
+		drop_unusable(rows, &batch);
+	if (rows->engine->def->parallelism > 1)
+		keep_own_partition(rows, &batch);
+	return batch;
+}
+
+/* A row that is not late can still touch a final session, and should join it. */
+static void
+mark_late_rows(Rows *rows, Vector sequence, int n)
+{
+	const Window *def = rows->engine->def;
+	TimestampTz final =
+		window_final_through(def, rows->engine->windower->state->watermark);
+
+	for (int i = 0; i < n; i++)
 	{
-		StreamColumn *column = lfirst(cell);
+		int row = rows_index(rows, &sequence, i);
+		TimestampTz time = DatumGetTimestampTz(rows->times.values[row]);
 
-		TupleDescInitEntry(feed->late_desc,
-						   (AttrNumber) (foreach_current_index(cell) + 1),
-						   column->name, getBaseType(column->type), -1, 0);
+		if (time <= final &&
+			(def->kind == WINDOW_SESSION ||
+			 (rows->verdicts != NULL && rows->verdicts[row] != ROW_ACCEPTED)))
+			tally_mark(rows->engine->tally, time, REPAIR_FOR_LATE_ROW);
 	}
-	BlessTupleDesc(feed->late_desc);
-	fmgr_info(F_TO_JSONB, &feed->to_jsonb);
-	fmgr_info_set_expr((Node *)
-						   makeFuncExpr(F_TO_JSONB, JSONBOID,
-										list_make1(makeNullConst(RECORDOID, -1,
-																 InvalidOid)),
-										InvalidOid, InvalidOid,
-										COERCE_EXPLICIT_CALL),
-					   &feed->to_jsonb);
-	MemoryContextSwitchTo(previous);
 }
 
 static void
-report(Rows *rows, const Vector *columns, int row)
+feed_new_rows(Rows *rows)
 {
-	Feed *feed = rows->feed;
-	StreamColumn *source = feed->stream->source_column;
-	Output *output = rows->engine->windower->output;
-	int natts = feed->late_desc->natts;
-	Datum *values = palloc(natts * sizeof(Datum));
-	bool *nulls = palloc(natts);
-	LateRow late = {feed->name};
+	Engine *engine = rows->engine;
+	Vector sequence;
+	Batch batch;
+	int n;
 
-	vectors_row(columns, natts, row, values, nulls);
-	vectors_row(&rows->times, 1, row, &late.time.value, &late.time.isnull);
-	if (source != NULL && !vector_isnull(column(rows, source->attnum), row))
-		late.source =
-			source_to_text(source, column(rows, source->attnum)->values[row]);
-	late.watermark = rows->engine->windower->state->watermark;
-	late.verdict = rows->verdicts[row];
-	late.detail = rows->details[row];
-	late.data =
-		FunctionCall1(&feed->to_jsonb,
-					  HeapTupleGetDatum(heap_form_tuple(feed->late_desc, values,
-														nulls)));
-	output->late(output, &late);
+	engine->state->cursor.rows += rows->n;
+	move_clock(rows);
+	batch = select_rows(rows);
+	sequence = batch.terms[TERM_SEQUENCE];
+	n = batch.n;
+	if (n > 0)
+		add_to_windows(rows, &batch);
+
+	if (engine->tally != NULL)
+		tally_count(engine->tally, &rows->times, rows->n, +1);
+	if (engine->tally != NULL && engine->def->repair_late)
+		mark_late_rows(rows, sequence, n);
+	rows_report(rows);
 }
 
-static void
-report_rejected(Rows *rows)
+static bool
+reads_changed_column(const Rows *rows)
 {
-	Feed *feed = rows->feed;
-	Vector *columns =
-		palloc(list_length(feed->stream->columns) * sizeof(Vector));
-	MemoryContext row_context =
-		AllocSetContextCreate(CurrentMemoryContext, "streamwin late row",
-							  ALLOCSET_DEFAULT_SIZES);
-	MemoryContext previous;
-	ListCell *cell;
+	const Bitmapset *read = rows->engine->plan->inputs[rows->input].columns;
+	const StreamColumn *time = rows->feed->stream->time_column;
+	uint64 bits = time != NULL ? COLUMN_BIT(time->id) : 0;
 
-	if (feed->late_desc == NULL)
-		prepare_for_late_rows(rows->engine, feed);
-	foreach(cell, feed->stream->columns)
-		columns[foreach_current_index(cell)] =
-			*column(rows, ((StreamColumn *) lfirst(cell))->attnum);
+	for (int attnum = 0; (attnum = bms_next_member(read, attnum)) > 0;)
+		bits |= COLUMN_BIT(rows->feed->ids[attnum - 1]);
+	return (bits & rows->segment->changed) != 0;
+}
 
-	previous = MemoryContextSwitchTo(row_context);
-	for (int row = 0; row < rows->n; row++)
+/*
+ * The old or new versions of rows that have changed.  They leave the clock and
+ * the state alone, and only mark what must be recomputed.
+ */
+static void
+feed_changed_rows(Rows *rows)
+{
+	Engine *engine = rows->engine;
+	bool retracted = rows->segment->kind == SEGMENT_RETRACTED;
+	Batch batch;
+
+	if (engine->windower->output == NULL || !reads_changed_column(rows))
+		return;
+
+	batch = select_rows(rows);
+	for (int i = 0; i < batch.n; i++)
 	{
-		if (rows->verdicts[row] != ROW_ACCEPTED)
-			report(rows, columns, row);
-		MemoryContextReset(row_context);
+		if (engine->tally != NULL)
+			tally_mark(engine->tally,
+					   DatumGetTimestampTz(batch.terms[TERM_TIME].values[i]),
+					   REPAIR_FOR_CHANGE);
+		else
+			rows_reject(rows, rows_index(rows, &batch.terms[TERM_SEQUENCE], i),
+						ROW_ERROR,
+						"the row has changed, and this window cannot be recomputed");
 	}
+	if (!retracted || engine->tally == NULL)
+		rows_report(rows);
+}
+
+/* Adds the rows within a range, which were read from the stream's table. */
+void
+feed_stored_rows(Engine *engine, int input, const Segment *segment,
+				 TimeRange range)
+{
+	MemoryContext previous = MemoryContextSwitchTo(engine->batch_context);
+	Rows rows = rows_open(engine, input, segment);
+	bool *outside = palloc(rows.n);
+	Batch batch;
+
+	for (int i = 0; i < rows.n; i++)
+		outside[i] = vector_isnull(&rows.times, i) ||
+					 !range_has(range, rows.times.values[i]);
+	rows.times.nulls = memchr(outside, true, rows.n) != NULL ? outside : NULL;
+
+	engine->state->cursor.rows += rows.n;
+	batch = select_rows(&rows);
+	if (batch.n > 0)
+		add_to_windows(&rows, &batch);
+	if (engine->tally != NULL)
+		tally_count(engine->tally, &rows.times, rows.n, +1);
+
+	for (int i = 0; rows.verdicts != NULL && i < rows.n; i++)
+	{
+		if (outside[i] || rows.verdicts[i] != ROW_ERROR)
+			rows.verdicts[i] = ROW_ACCEPTED;
+		engine->saw_errors |= rows.verdicts[i] == ROW_ERROR;
+	}
+	rows_report(&rows);
 	MemoryContextSwitchTo(previous);
+	MemoryContextReset(engine->batch_context);
 }
 
 static void
 feed_rows(Engine *engine, int input, const Segment *segment)
 {
-	Cursor *cursor = &engine->state->cursor;
-	Rows rows = {engine, &engine->feeds[input], segment, (int) segment->nrows};
-	Batch batch;
+	Rows rows = rows_open(engine, input, segment);
 
-	rows.columns = palloc0(rows.feed->natts * sizeof(Vector));
-	rows.times = read_times(&rows);
-	rows.first_sequence = cursor->rows;
-	cursor->rows += rows.n;
-	cursor->rows_of_commit += rows.n;
-
-	move_clock(&rows, input);
-	batch = evaluate(&rows, engine->plan->inputs[input].program);
-	if (rows.times.nulls != NULL || rows.verdicts != NULL)
-		drop_unusable(&rows, &batch);
-	if (engine->def->parallelism > 1)
-		keep_own_partition(&rows, input, &batch);
-	if (batch.n > 0)
-		add_to_windows(&rows, input, &batch);
-
-	if (rows.verdicts != NULL && engine->windower->output != NULL)
-		report_rejected(&rows);
+	engine->state->cursor.rows_of_commit += rows.n;
+	if (segment->kind == SEGMENT_ROWS)
+	{
+		feed_new_rows(&rows);
+		return;
+	}
+	if (engine->tally != NULL)
+		tally_count(engine->tally, &rows.times, rows.n,
+					segment->kind == SEGMENT_RETRACTED ? -1 : +1);
+	feed_changed_rows(&rows);
 }
 
 void
@@ -391,7 +341,7 @@ feed_segment(Engine *engine, int input, const Segment *segment)
 	if (segment->version > engine->state->versions[input])
 		feed_open(engine, input, segment->version, clock_alter_stream);
 
-	if (segment->kind == SEGMENT_ROWS)
+	if (segment_has_rows(segment))
 		feed_rows(engine, input, segment);
 	else if (segment->kind == SEGMENT_HEARTBEAT)
 		clock_heartbeat(engine->clock, input,

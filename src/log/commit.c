@@ -75,6 +75,14 @@ notes_count_rows(StringInfo notes, int32 target, int64 nrows)
 		notes_add(notes, NOTE_SEGMENTS, target, nrows, 0);
 }
 
+void
+notes_add_once(StringInfo notes, NoteKind kind, int32 target)
+{
+	if (find_note((Note *) notes->data, notes->len / sizeof(Note), kind,
+				  target) == NULL)
+		notes_add(notes, kind, target, 0, 0);
+}
+
 const Note *
 commit_note(const Commit *commit, NoteKind kind, int32 target)
 {
@@ -215,4 +223,23 @@ int64
 commit_settled(void)
 {
 	return writers_settled(catalog_lastval(COMMIT_NUMBERS));
+}
+
+/* Numbers that follow a settled one with no gap, and are visible, are settled
+ * too. */
+int64
+commit_visible_through(Snapshot snapshot, int64 settled)
+{
+	CatalogScan scan;
+	HeapTuple tuple;
+	bool isnull;
+
+	catalog_scan_begin(&scan, LOG_COMMIT, snapshot, ANY_KEY, settled + 1);
+	while ((tuple = catalog_scan_next(&scan)) != NULL &&
+		   DatumGetInt64(heap_getattr(tuple, COMMIT_NUMBER + 1,
+									  RelationGetDescr(scan.table), &isnull)) ==
+			   settled + 1)
+		settled++;
+	catalog_scan_end(&scan);
+	return settled;
 }

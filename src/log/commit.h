@@ -19,6 +19,7 @@
 typedef enum NoteKind
 {
 	NOTE_SEGMENTS = 1, /* target has segments here, with first rows in all */
+	NOTE_RETRACTED,	   /* some of those rows are taken back */
 	NOTE_HOLD,		   /* open transactions have times from first to second */
 	NOTE_CREATED	   /* window target was created at offset first */
 } NoteKind;
@@ -55,6 +56,8 @@ extern void notes_add(StringInfo notes, NoteKind kind, int32 target,
 					  int64 first, int64 second);
 extern void notes_add_holds(StringInfo notes, TimestampTz now);
 extern void notes_count_rows(StringInfo notes, int32 target, int64 nrows);
+extern void notes_add_once(StringInfo notes, NoteKind kind, int32 target);
+extern int64 commit_visible_through(Snapshot snapshot, int64 settled);
 extern const Note *commit_note(const Commit *commit, NoteKind kind,
 							   int32 target);
 

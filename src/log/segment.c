@@ -37,6 +37,8 @@ typedef struct ColumnBuilder
 struct SegmentBuilder
 {
 	SegmentLayout *layout;
+	SegmentKind kind;
+	uint64 changed;
 	int nrows;
 	ColumnBuilder columns[FLEXIBLE_ARRAY_MEMBER];
 };
@@ -53,15 +55,22 @@ segment_layout_init(SegmentLayout *layout, const Stream *stream)
 }
 
 SegmentBuilder *
-segment_builder_create(SegmentLayout *layout)
+segment_builder_create(SegmentLayout *layout, SegmentKind kind)
 {
 	SegmentBuilder *builder = palloc0(offsetof(SegmentBuilder, columns) +
 									  layout->row.n * sizeof(ColumnBuilder));
 
 	builder->layout = layout;
+	builder->kind = kind;
 	for (int i = 0; i < layout->row.n; i++)
 		initStringInfo(&builder->columns[i].data);
 	return builder;
+}
+
+void
+segment_note_change(SegmentBuilder *builder, uint64 columns)
+{
+	builder->changed |= columns;
 }
 
 /* Returns whether the batch is now full. */
@@ -151,8 +160,12 @@ segment_flush(SegmentBuilder *builder, BlobWriter *out)
 {
 	const Stream *stream = builder->layout->stream;
 	RowType *types = &builder->layout->row;
-	Segment segment = {
-		0, SEGMENT_ROWS, stream->id, stream->version, builder->nrows, types->n};
+	Segment segment = {.kind = builder->kind,
+					   .target = stream->id,
+					   .version = stream->version,
+					   .nrows = builder->nrows,
+					   .ncolumns = types->n,
+					   .changed = builder->changed};
 	Size size = sizeof(Segment);
 	ColumnHeader *headers;
 
@@ -209,6 +222,7 @@ segment_discard(SegmentBuilder *builder)
 		resetStringInfo(&column->data);
 	}
 	builder->nrows = 0;
+	builder->changed = 0;
 }
 
 /* A NULL source means all of them. */
@@ -252,7 +266,7 @@ segment_check(const Segment *segment)
 	const char *end = (const char *) segment + segment->size;
 	const ColumnHeader *header = (const ColumnHeader *) (segment + 1);
 
-	if (segment->kind != SEGMENT_ROWS)
+	if (!segment_has_rows(segment))
 	{
 		expect(segment->size > sizeof(Segment) + sizeof(Control) &&
 			   end[-1] == 0);

@@ -41,8 +41,10 @@ struct Delta
 	GroupLayout layout;
 	GroupIndex index;
 	GroupTable changes;
-	bool whole_window; /* the rows counted are all that this window has */
-	Bounds window;
+	bool replacing; /* the rows counted are all that these windows have */
+	WindowSet windows;
+	DifferenceCallback report; /* if not NULL, nothing is changed */
+	void *report_arg;
 	Datum *values;
 	bool *nulls;
 };
@@ -70,13 +72,36 @@ delta_create(Sink *sink)
 bool
 delta_is_empty(const Delta *delta)
 {
-	return delta->index.count == 0 && !delta->whole_window;
+	return delta->index.count == 0 && !delta->replacing;
 }
 
 bool
 delta_is_large(const Delta *delta)
 {
 	return delta->changes.arena->used_bytes > LARGE_DELTA_BYTES;
+}
+
+/* The last bits of a float sum depend on the order of the rows. */
+static Datum *
+round_floats(const RowType *type, const Datum *values)
+{
+	Datum *rounded = memcpy(palloc(type->n * sizeof(Datum)), values,
+							type->n * sizeof(Datum));
+
+	for (int i = 0; i < type->n; i++)
+	{
+		if (type->types[i].type == FLOAT8OID)
+			rounded[i] =
+				Float8GetDatum(strtod(psprintf("%.9g",
+											   DatumGetFloat8(values[i])),
+									  NULL));
+		else if (type->types[i].type == FLOAT4OID)
+			rounded[i] =
+				Float4GetDatum(strtof(psprintf("%.4g",
+											   DatumGetFloat4(values[i])),
+									  NULL));
+	}
+	return rounded;
 }
 
 static Change *
@@ -87,6 +112,8 @@ change_of(Delta *delta, const Datum *values, const bool *nulls)
 	Datum key;
 	Change *change;
 
+	if (delta->report != NULL)
+		values = round_floats(&delta->sink->windower->result_type, values);
 	initStringInfo(&image);
 	memset(value_reserve(&image, IMAGE_OFFSET), 0, IMAGE_OFFSET);
 	row_write(&image, &delta->sink->windower->result_type, values, nulls);
@@ -114,12 +141,20 @@ delta_add(Delta *delta, Datum *values, bool *nulls, int change)
 	change_of(delta, values, nulls)->count += change;
 }
 
-/* The delta must be empty, and be applied when the window's rows are in it. */
+/* The delta must be empty, and be applied when the windows' rows are in it. */
 void
-delta_replace_window(Delta *delta, TimestampTz start, TimestampTz end)
+delta_replace(Delta *delta, WindowSet windows)
 {
-	delta->whole_window = true;
-	delta->window = (Bounds){start, end};
+	delta->replacing = true;
+	delta->windows = windows;
+}
+
+/* Makes applying the delta report the rows that differ, instead. */
+void
+delta_only_compare(Delta *delta, DifferenceCallback callback, void *arg)
+{
+	delta->report = callback;
+	delta->report_arg = arg;
 }
 
 /* With parallelism, the rest of a window's rows are other workers'. */
@@ -161,15 +196,29 @@ must_go(Delta *delta)
 {
 	Change *change;
 
-	if (delta->whole_window && !is_ours(delta))
+	if (delta->replacing && !is_ours(delta))
 		return false;
 	change = change_of(delta, delta->values, delta->nulls);
-	if (delta->whole_window)
+	if (delta->replacing)
 		return change->count-- <= 0;
 	if (change->count >= 0)
 		return false;
 	change->count++;
 	return true;
+}
+
+/* Returns whether the stored row in delta->values is really to be deleted. */
+static bool
+dismiss(Delta *delta)
+{
+	MemoryContext previous = MemoryContextSwitchTo(delta->row_context);
+
+	if (delta->report != NULL)
+		delta->report(delta->report_arg, delta->values, delta->nulls, true);
+	else
+		sink_note_deletion(delta->sink, delta->values, delta->nulls);
+	MemoryContextSwitchTo(previous);
+	return delta->report == NULL;
 }
 
 static void
@@ -187,15 +236,17 @@ delete_rows(Delta *delta, Datum *tids, int n)
 	SPI_freetuptable(SPI_tuptable);
 	pfree(DatumGetPointer(array));
 	pfree(sql);
-	delta->sink->changed = true;
 }
 
 static void
-compare_window(Delta *delta, SPIPlanPtr plan, Bounds window)
+compare_windows(Delta *delta, SPIPlanPtr plan, WindowSet windows)
 {
-	Datum arguments[] = {TimestampTzGetDatum(window.start),
-						 TimestampTzGetDatum(window.end)};
-	Portal cursor = SPI_cursor_open(NULL, plan, arguments, NULL, false);
+	Datum arguments[] = {TimestampTzGetDatum(windows.least_start),
+						 TimestampTzGetDatum(windows.greatest_start),
+						 TimestampTzGetDatum(windows.least_end),
+						 TimestampTzGetDatum(windows.greatest_end)};
+	Portal cursor =
+		SPI_cursor_open(NULL, plan, arguments, NULL, delta->report != NULL);
 	Datum tids[ROWS_PER_FETCH];
 	uint64 fetched;
 
@@ -211,7 +262,7 @@ compare_window(Delta *delta, SPIPlanPtr plan, Bounds window)
 		{
 			heap_deform_tuple(rows->vals[i], rows->tupdesc, delta->values,
 							  delta->nulls);
-			if (must_go(delta))
+			if (must_go(delta) && dismiss(delta))
 				tids[n++] = delta->values[delta->sink->desc->natts];
 		}
 		if (n > 0)
@@ -235,8 +286,6 @@ windows_to_compare(Delta *delta)
 	uint32 position = 0;
 	Ref ref;
 
-	if (delta->whole_window)
-		return list_make1(&delta->window);
 	while ((ref = group_next(&delta->changes, &position)) != 0)
 	{
 		Change *change = arena_at(delta->changes.arena, ref);
@@ -251,28 +300,41 @@ windows_to_compare(Delta *delta)
 	return windows;
 }
 
+static SPIPlanPtr
+prepare_select(Sink *sink)
+{
+	Oid types[] = {TIMESTAMPTZOID, TIMESTAMPTZOID, TIMESTAMPTZOID,
+				   TIMESTAMPTZOID};
+
+	return SPI_prepare(psprintf("SELECT %s, ctid FROM ONLY %s"
+								" WHERE window_start OPERATOR(pg_catalog.>=) $1"
+								" AND window_start OPERATOR(pg_catalog.<=) $2"
+								" AND window_end OPERATOR(pg_catalog.>=) $3"
+								" AND window_end OPERATOR(pg_catalog.<=) $4",
+								table_sql_columns(sink->desc),
+								table_sql_name(sink->windower->def->result)),
+					   lengthof(types), types);
+}
+
 static void
 delete_outdated(Delta *delta)
 {
-	Oid types[] = {TIMESTAMPTZOID, TIMESTAMPTZOID};
-	Sink *sink = delta->sink;
-	SPIPlanPtr plan = NULL;
 	const ListCell *previous = NULL;
+	SPIPlanPtr plan;
 	ListCell *cell;
 
 	SPI_connect();
-	foreach(cell, windows_to_compare(delta))
+	plan = prepare_select(delta->sink);
+	if (delta->replacing)
+		compare_windows(delta, plan, delta->windows);
+	foreach(cell, delta->replacing ? NIL : windows_to_compare(delta))
 	{
-		if (plan == NULL)
-			plan =
-				SPI_prepare(psprintf("SELECT %s, ctid FROM ONLY %s"
-									 " WHERE window_start OPERATOR(pg_catalog.=) $1"
-									 " AND window_end OPERATOR(pg_catalog.=) $2",
-									 table_sql_columns(sink->desc),
-									 table_sql_name(sink->windower->def->result)),
-							lengthof(types), types);
+		Bounds *window = lfirst(cell);
+
 		if (previous == NULL || compare_bounds(previous, cell) != 0)
-			compare_window(delta, plan, *(Bounds *) lfirst(cell));
+			compare_windows(delta, plan,
+							(WindowSet){window->start, window->start,
+										window->end, window->end});
 		previous = cell;
 	}
 	SPI_finish();
@@ -301,12 +363,16 @@ delta_apply(Delta *delta)
 			row_read(image_of(delta, change),
 					 &delta->sink->windower->result_type, delta->values,
 					 delta->nulls);
-			sink_insert(delta->sink, delta->values, delta->nulls);
+			if (delta->report != NULL)
+				delta->report(delta->report_arg, delta->values, delta->nulls,
+							  false);
+			else
+				sink_insert(delta->sink, delta->values, delta->nulls);
 		}
 		MemoryContextSwitchTo(previous);
 		MemoryContextReset(delta->row_context);
 	}
 	arena_reset(delta->changes.arena);
 	delta->index = (GroupIndex){0};
-	delta->whole_window = false;
+	delta->replacing = false;
 }

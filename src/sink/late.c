@@ -5,7 +5,11 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "executor/spi.h"
+#include "funcapi.h"
+#include "nodes/makefuncs.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 
 #include "sink/sink.h"
 
@@ -91,4 +95,59 @@ late_write(Output *output, const LateRow *row)
 	set_text(values, nulls, LATE_DETAIL, row->detail);
 	table_writer_add(sink->late, values, nulls);
 	sink->rows_late++;
+}
+
+/* The command ends with a condition, to which the range is added. */
+static void
+change_range(const char *command, TimeRange range)
+{
+	Oid types[] = {TIMESTAMPTZOID, TIMESTAMPTZOID};
+	Datum bounds[] = {TimestampTzGetDatum(range.from),
+					  TimestampTzGetDatum(range.to)};
+
+	SPI_connect();
+	SPI_execute_with_args(psprintf("%s AND event_time OPERATOR(pg_catalog.>=) $1"
+								   " AND event_time OPERATOR(pg_catalog.<) $2",
+								   command),
+						  lengthof(types), types, bounds, NULL, false, 0);
+	SPI_finish();
+}
+
+void
+late_mark_repaired(const Window *window, TimeRange range)
+{
+	change_range(
+		psprintf("UPDATE %s SET repaired_at = pg_catalog.clock_timestamp()"
+				 " WHERE repaired_at IS NULL"
+				 " AND reason OPERATOR(pg_catalog.=) ANY ('{late,partly_late}')",
+				 table_sql_name(window->late)),
+		range);
+}
+
+void
+late_forget_errors(const Window *window, TimeRange range)
+{
+	change_range(psprintf("DELETE FROM %s WHERE reason OPERATOR(pg_catalog.=) 'error'",
+						  table_sql_name(window->late)),
+				 range);
+}
+
+void
+row_to_jsonb_init(RowToJson *json, TupleDesc desc)
+{
+	Const *row = makeNullConst(RECORDOID, -1, InvalidOid);
+	FuncExpr *call = makeFuncExpr(F_TO_JSONB, JSONBOID, list_make1(row),
+								  InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL);
+
+	json->desc = BlessTupleDesc(desc);
+	fmgr_info(F_TO_JSONB, &json->function);
+	fmgr_info_set_expr((Node *) call, &json->function);
+}
+
+Datum
+row_to_jsonb(RowToJson *json, Datum *values, bool *nulls)
+{
+	return FunctionCall1(&json->function,
+						 HeapTupleGetDatum(heap_form_tuple(json->desc, values,
+														   nulls)));
 }

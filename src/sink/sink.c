@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "commands/async.h"
 
 #include "sink/sink.h"
 
@@ -28,27 +29,9 @@ result_row_desc(TupleDesc query_output)
 	return desc;
 }
 
-void
-sink_insert(Sink *sink, Datum *values, bool *nulls)
-{
-	if (sink->result == NULL)
-	{
-		MemoryContext previous = MemoryContextSwitchTo(sink->context);
-
-		sink->result =
-			table_writer_open(sink->windower->def->result, sink->desc);
-		MemoryContextSwitchTo(previous);
-	}
-	table_writer_add(sink->result, values, nulls);
-	sink->written_through =
-		Max(sink->written_through, DatumGetTimestampTz(values[RESULT_END]));
-	sink->rows_out++;
-	sink->changed = true;
-}
-
 /* Columns that the user has added to the result table are passed as NULL. */
 static void
-pass_row(Sink *sink, const Datum *values, const bool *nulls)
+pass_row(Sink *sink, SegmentKind kind, const Datum *values, const bool *nulls)
 {
 	List *columns = sink->downstream->def->columns;
 	NullableDatum *row = palloc(list_length(columns) * sizeof(NullableDatum));
@@ -63,12 +46,56 @@ pass_row(Sink *sink, const Datum *values, const bool *nulls)
 				row[c] = (NullableDatum){values[i], nulls[i]};
 		}
 	}
-	capture_row(sink->downstream, row);
+	if (kind == SEGMENT_ROWS)
+		capture_row(sink->downstream, row);
+	else
+		capture_change(sink->downstream, kind, ALL_COLUMN_BITS, row);
 	pfree(row);
 }
 
-static Delta *
-delta_of(Sink *sink)
+static void
+note_change(Sink *sink, SegmentKind kind, const Datum *values, const bool *nulls)
+{
+	TimeRange window = {DatumGetTimestampTz(values[RESULT_START]),
+						DatumGetTimestampTz(values[RESULT_END])};
+
+	sink->changed = range_hull(sink->changed, window);
+	if (sink->downstream != NULL && DatumGetBool(values[sink->desc->natts - 1]))
+		pass_row(sink, kind, values, nulls);
+}
+
+/* A row that ends behind the watermark already passed on is a correction. */
+void
+sink_insert(Sink *sink, Datum *values, bool *nulls)
+{
+	TimestampTz end = DatumGetTimestampTz(values[RESULT_END]);
+	int128 length = (int128) end - DatumGetTimestampTz(values[RESULT_START]);
+	bool corrects =
+		end <= sink->passed && sink->windower->def->kind <= WINDOW_SESSION;
+
+	if (sink->result == NULL)
+	{
+		MemoryContext previous = MemoryContextSwitchTo(sink->context);
+
+		sink->result =
+			table_writer_open(sink->windower->def->result, sink->desc);
+		MemoryContextSwitchTo(previous);
+	}
+	table_writer_add(sink->result, values, nulls);
+	note_change(sink, corrects ? SEGMENT_REVISED : SEGMENT_ROWS, values, nulls);
+	sink->written_through = Max(sink->written_through, end);
+	sink->longest = (Duration) Max(sink->longest, Min(length, FOREVER));
+	sink->output.full |= ++sink->rows_out == sink->max_rows;
+}
+
+void
+sink_note_deletion(Sink *sink, Datum *values, bool *nulls)
+{
+	note_change(sink, SEGMENT_RETRACTED, values, nulls);
+}
+
+Delta *
+sink_delta(Sink *sink)
 {
 	if (sink->delta == NULL)
 		sink->delta = delta_create(sink);
@@ -80,11 +107,11 @@ add_row(void *arg, Datum *values, bool *nulls)
 {
 	Sink *sink = arg;
 
-	if (sink->downstream != NULL && DatumGetBool(values[sink->desc->natts - 1]))
-		pass_row(sink, values, nulls);
+	if (sink->muted)
+		return;
 
 	/* A unique index of the user's needs deletions to come first. */
-	if (sink->replacing || (sink->delta != NULL && !delta_is_empty(sink->delta)))
+	if (sink->delta != NULL && !delta_is_empty(sink->delta))
 		delta_add(sink->delta, values, nulls, +1);
 	else
 		sink_insert(sink, values, nulls);
@@ -93,11 +120,13 @@ add_row(void *arg, Datum *values, bool *nulls)
 static void
 retract_row(void *arg, Datum *values, bool *nulls)
 {
-	Delta *delta = delta_of(arg);
+	Sink *sink = arg;
 
-	if (delta_is_large(delta))
-		delta_apply(delta);
-	delta_add(delta, values, nulls, -1);
+	if (sink->muted)
+		return;
+	if (delta_is_large(sink_delta(sink)))
+		delta_apply(sink->delta);
+	delta_add(sink->delta, values, nulls, -1);
 }
 
 static void
@@ -105,9 +134,9 @@ begin_window(Output *output, TimestampTz start, TimestampTz end)
 {
 	Sink *sink = (Sink *) output;
 
-	sink->replacing = end <= sink->written_through;
+	sink->replacing = end <= sink->written_through && !sink->muted;
 	if (sink->replacing)
-		delta_replace_window(delta_of(sink), start, end);
+		delta_replace(sink_delta(sink), (WindowSet){start, start, end, end});
 }
 
 static void
@@ -121,7 +150,7 @@ end_window(Output *output)
 }
 
 Sink *
-sink_open(Windower *windower, uint32 part, TimestampTz written_through)
+sink_open(Windower *windower, CatalogRow *progress)
 {
 	Sink *sink = palloc0(sizeof(Sink));
 
@@ -129,31 +158,47 @@ sink_open(Windower *windower, uint32 part, TimestampTz written_through)
 		(Output){add_row, begin_window, end_window, retract_row, late_write};
 	sink->context = CurrentMemoryContext;
 	sink->windower = windower;
-	sink->part = part;
+	sink->progress = progress;
+	sink->part = (uint32) row_int(progress, "part");
 	sink->desc = result_row_desc(windower->plan->output);
-	sink->written_through = written_through;
+	sink->passed = row_int(progress, "watermark");
+	sink->written_through = row_int(progress, "written_through");
+	sink->longest = row_int(progress, "longest_window");
+	sink->changed = EMPTY_RANGE;
 	sink->downstream = captured_stream(windower->def->result);
 	if (sink->downstream != NULL)
 		sink->attnums = table_match_columns(windower->def->result, sink->desc);
 	return sink;
 }
 
-/* Every row that ends by this time must have been added. */
-void
-sink_pass_watermark(Sink *sink, TimestampTz watermark)
-{
-	if (sink->downstream != NULL)
-		capture_control(SEGMENT_HEARTBEAT, sink->downstream->def->id,
-						sink->downstream->def->version, watermark, NULL);
-}
-
+/* Passes on the progress row's watermark, and counts what was written in it. */
 void
 sink_close(Sink *sink)
 {
+	CatalogRow *progress = sink->progress;
+	const Window *def = sink->windower->def;
+
 	if (sink->delta != NULL)
 		delta_apply(sink->delta);
 	if (sink->result != NULL)
 		table_writer_close(sink->result);
 	if (sink->late != NULL)
 		table_writer_close(sink->late);
+
+	if (sink->downstream != NULL &&
+		row_int(progress, "watermark") > sink->passed)
+		capture_control(SEGMENT_HEARTBEAT, sink->downstream->def->id,
+						sink->downstream->def->version,
+						row_int(progress, "watermark"), NULL);
+	row_add(progress, "rows_late", sink->rows_late);
+	if (sink->changed.from > sink->changed.to)
+		return;
+
+	row_set(progress, "written_through",
+			TimestampTzGetDatum(sink->written_through));
+	row_set(progress, "longest_window", Int64GetDatum(sink->longest));
+	row_add(progress, "rows_out", sink->rows_out);
+	row_add(progress, "outputs", 1);
+	if (def->notify != NULL)
+		Async_Notify(def->notify, def->name);
 }

@@ -192,7 +192,8 @@ session_add(Windower *windower, int input, Batch *batch)
 			session = extend(windower, SESSIONS(keys.records[i]), start, end,
 							 records, kept);
 		if (session == NULL && end != DT_NOEND &&
-			final_at(windower, end) > windower->state->watermark)
+			end >
+				window_final_through(windower->def, windower->state->watermark))
 			session = start_session(windower, keys.refs[i], start, end);
 
 		if (session == NULL)
@@ -286,11 +287,29 @@ session_emit_open(Windower *windower, TimestampTz until)
 	return next;
 }
 
+/* From the first start to the last end of the sessions that overlap a range. */
+TimeRange
+sessions_overlapping(Windower *windower, TimeRange range)
+{
+	TimeRange hull = EMPTY_RANGE;
+
+	tree_foreach(timer, windower->arena, windower->state->by_time)
+	{
+		Session *session =
+			session_at(windower, OWNER_REF(timer, Session, timer));
+		TimeRange span = {session->by_start.key, session->status.end};
+
+		if (span.to > range.from && span.from < range.to)
+			hull = range_hull(hull, span);
+	}
+	return hull;
+}
+
 static TimestampTz
 session_oldest_accepted(Windower *windower)
 {
-	return time_minus(time_minus(windower->state->watermark,
-								 windower->def->allowed_lateness),
+	return time_minus(window_final_through(windower->def,
+										   windower->state->watermark),
 					  windower->def->size - 1);
 }
 

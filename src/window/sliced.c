@@ -36,11 +36,10 @@ typedef struct Sliced
 	MemoryContext chunk_context;
 } Sliced;
 
-/* What becomes of rows with times in [start, end). */
+/* What becomes of rows with times in a range. */
 typedef struct Span
 {
-	TimestampTz start;
-	TimestampTz end;
+	TimeRange range;
 	Ref slice; /* 0 if they are in no window */
 	Verdict verdict;
 } Span;
@@ -56,8 +55,8 @@ first_open_at(const Sliced *self, TimestampTz watermark)
 {
 	return grid_next_end(&self->grid,
 						 grid_tick(&self->grid,
-								   time_minus(watermark,
-											  self->base.def->allowed_lateness)));
+								   window_final_through(self->base.def,
+														watermark)));
 }
 
 static void
@@ -125,14 +124,14 @@ mark_dirty(Sliced *self, Slice *slice)
 static Span
 span_between_windows(const Sliced *self, Span span, TimestampTz time)
 {
-	TimestampTz limit = time_minus(self->base.state->watermark,
-								   self->base.def->allowed_lateness);
+	TimestampTz limit =
+		window_final_through(self->base.def, self->base.state->watermark);
 
 	if (time >= limit)
-		span.start = Max(span.start, limit);
+		span.range.from = Max(span.range.from, limit);
 	else
 	{
-		span.end = Min(span.end, limit);
+		span.range.to = Min(span.range.to, limit);
 		span.verdict = ROW_LATE;
 	}
 	return span;
@@ -144,7 +143,7 @@ span_of(Sliced *self, TimestampTz time)
 {
 	const Grid *grid = &self->grid;
 	SliceBounds bounds = grid_slice(grid, grid_tick(grid, time));
-	Span span = {grid_time(grid, bounds.start), grid_time(grid, bounds.end)};
+	Span span = {{grid_time(grid, bounds.start), grid_time(grid, bounds.end)}};
 
 	if (bounds.last_end < bounds.first_end)
 		return span_between_windows(self, span, time);
@@ -167,13 +166,6 @@ span_of(Sliced *self, TimestampTz time)
 	return span;
 }
 
-static inline bool
-span_contains(const Span *span, Datum time)
-{
-	return time - (uint64) span->start <
-		   (uint64) span->end - (uint64) span->start;
-}
-
 /* One branch-free pass, since a batch's rows alternate between slices at random. */
 static int
 assign_span(const Span *span, const Datum *times, int n, Ref *pg_restrict slices)
@@ -183,7 +175,7 @@ assign_span(const Span *span, const Datum *times, int n, Ref *pg_restrict slices
 
 	for (int i = 0; i < n; i++)
 	{
-		bool inside = span_contains(&copy, times[i]);
+		bool inside = range_has(copy.range, times[i]);
 
 		slices[i] |= copy.slice & -(Ref) inside;
 		count += inside;
@@ -204,7 +196,7 @@ assign(Sliced *self, const Datum *times, int n, Ref *slices)
 	{
 		if (slices[i] != 0)
 			continue;
-		if (!span_contains(&span, times[i]))
+		if (!range_has(span.range, times[i]))
 			span = span_of(self, DatumGetTimestampTz(times[i]));
 
 		if (span.slice != 0 && span.verdict == ROW_ACCEPTED &&

@@ -56,6 +56,15 @@ windower_begin(Windower *windower, Output *output)
 	windower->firing = NULL;
 }
 
+/* Moves the watermark; fire_next() then says what is due. */
+void
+windower_advance(Windower *windower, TimestampTz watermark)
+{
+	if (windower->methods->advance != NULL)
+		windower->methods->advance(windower, watermark);
+	windower->state->watermark = watermark;
+}
+
 static void
 emit_row(void *arg, Datum *values, bool *nulls)
 {

@@ -12,6 +12,7 @@
 
 #include "plan/firing.h"
 #include "state/tree.h"
+#include "window/extent.h"
 
 /* Why a row is in the late table. */
 typedef enum Verdict
@@ -48,6 +49,8 @@ typedef struct Output
 	RowCallback retract;
 
 	void (*late)(struct Output *output, const LateRow *row);
+
+	bool full; /* asks for a pause after the current window */
 } Output;
 
 /* At the root of the arena. */
@@ -115,6 +118,7 @@ struct Windower
 /* windower.c */
 extern Windower *windower_open(QueryPlan *plan, Arena *arena);
 extern void windower_begin(Windower *windower, Output *output);
+extern void windower_advance(Windower *windower, TimestampTz watermark);
 extern Firing *windower_firing(Windower *windower);
 extern Vector *windower_keys(Windower *windower, int input, const Batch *batch);
 extern uint32 *windower_partitions(Windower *windower, const Vector *keys,
@@ -148,6 +152,7 @@ extern const WindowerMethods sliced_windows;
 extern const WindowerMethods session_windows;
 extern const WindowerMethods counted_windows;
 
+extern TimeRange sessions_overlapping(Windower *windower, TimeRange range);
 extern void counted_fire_all(Windower *windower);
 extern int64 counted_next_expiry(Windower *windower);
 

@@ -161,7 +161,12 @@ consumers_refresh(void)
 		Consumer *consumer = take_consumer((int32) row_int(lfirst(cell), "id"));
 
 		consumer->paused = DatumGetBool(row_datum(lfirst(cell), "paused"));
-		consumer->caught_up &= !consumer->paused;
+		consumer->caught_up &= !consumer->paused && !consumer->stale;
+		if (consumer->stale)
+		{
+			consumer->passed_commit = -1; /* it may have been given repairs */
+			consumer->retry_at = 0;
+		}
 		current = lappend(current, consumer);
 	}
 	MemoryContextSwitchTo(previous);

@@ -7,6 +7,8 @@
  */
 #include "postgres.h"
 
+#include <math.h>
+
 #include "access/xact.h"
 #include "pgstat.h"
 #include "storage/lmgr.h"
@@ -14,7 +16,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "sink/sink.h"
+#include "repair/repair.h"
 #include "worker/worker.h"
 
 #define STEP_BUDGET MSECS(20)
@@ -41,9 +43,10 @@ typedef struct Step
 	Engine *engine;
 	CatalogRow *progress;
 	TimestampTz started;
-	TimestampTz consumed_at;
 	bool was_caught_up;
-	bool must_checkpoint;
+	bool replaced; /* repair has checkpointed new state, so the engine is
+					  outdated */
+	Production production;
 } Step;
 
 typedef struct Attempt
@@ -58,12 +61,6 @@ read_progress(const Consumer *consumer)
 {
 	return catalog_row(WINDOW_PROGRESS, GetActiveSnapshot(),
 					   consumer->window_id, worker.part);
-}
-
-static void
-count(CatalogRow *progress, const char *column, int64 more)
-{
-	row_set(progress, column, Int64GetDatum(row_int(progress, column) + more));
 }
 
 /* In a transaction of its own, if the window is still there and not locked. */
@@ -82,7 +79,7 @@ record_trouble(const Consumer *consumer, const char *state, const char *message)
 		{
 			row_set_string(progress, "trouble", state);
 			row_set_string(progress, "last_error", message);
-			count(progress, "restarts", strcmp(state, "failed") == 0);
+			row_add(progress, "restarts", strcmp(state, "failed") == 0);
 			catalog_store(progress);
 		}
 		PopActiveSnapshot();
@@ -119,8 +116,9 @@ lock_window(Consumer *consumer)
 						   ExclusiveLock, false))
 		return NULL;
 
-	def = consumer->engine != NULL ? consumer->engine->def :
-									 window_load(consumer->window_id);
+	def = consumer->engine != NULL && !consumer->stale ?
+			  consumer->engine->def :
+			  window_load(consumer->window_id);
 	if (def == NULL || !try_lock(consumer, def->result, RowExclusiveLock) ||
 		!try_lock(consumer, def->late, RowExclusiveLock) ||
 		!try_lock(consumer, def->query, AccessShareLock))
@@ -164,6 +162,7 @@ make_engine_ready(Consumer *consumer, const CatalogRow *progress)
 			engine_create(consumer->window_id, worker.part, worker.area);
 		MemoryContextSetParent(consumer->engine->context, worker.context);
 		engine_recover(consumer->engine, progress);
+		consumer->engine->needs_repair = repair_is_pending(consumer->engine);
 		worker.recovery_time += GetCurrentTimestamp() - started;
 	}
 
@@ -200,7 +199,7 @@ needs_checkpoint(const Step *step)
 	Consumer *consumer = step->consumer;
 	Engine *engine = step->engine;
 
-	return step->must_checkpoint ||
+	return step->production.must_checkpoint ||
 		   (engine->changed && !engine->plan->repeatable) ||
 		   engine->log_bytes >
 			   Max(MIN_REPLAY_BYTES,
@@ -242,84 +241,76 @@ is_mostly_empty(const Engine *engine)
 			   SHRINK_SLACK;
 }
 
-/* Runs the engine into a sink, and notes in the progress row what it wrote. */
+/* Repair needs the engine to have consumed all that the snapshot sees. */
 static void
 produce(Step *step, int64 settled)
 {
+	Consumer *consumer = step->consumer;
 	Engine *engine = step->engine;
-	CatalogRow *progress = step->progress;
-	Cursor *cursor = &engine->state->cursor;
-	int64 rows_before = cursor->rows;
-	Sink *sink = sink_open(engine->windower, engine->part,
-						   row_int(progress, "written_through"));
-	TimestampTz consumed_at;
+	Production *production = &step->production;
 
-	engine_begin(engine, &sink->output);
-	step->consumer->caught_up =
-		engine_consume(engine, settled,
-					   GetCurrentTimestamp() + STEP_BUDGET +
-						   step->consumer->budget);
-	consumed_at = GetCurrentTimestamp();
-	engine_flush(engine);
+	production->through =
+		engine->needs_repair ?
+			commit_visible_through(GetActiveSnapshot(), settled) :
+			settled;
+	production->deadline =
+		GetCurrentTimestamp() + STEP_BUDGET + consumer->budget;
+	production->max_rows =
+		(int64) ceil(engine->def->max_emit_rate * STEP_BUDGET / USECS_PER_SEC);
+	engine_produce(engine, step->progress, production);
 
-	if (cursor->rows != rows_before)
-		row_set(progress, "unwritten_end", TimestampTzGetDatum(DT_NOBEGIN));
-	if (cursor->passed != row_int(progress, "watermark"))
+	if (engine->needs_repair && production->caught_up &&
+		engine_is_aligned(engine))
 	{
 		engine->changed = true;
-		row_set(progress, "watermark", TimestampTzGetDatum(cursor->passed));
-		row_set(progress, "moved_at", TimestampTzGetDatum(consumed_at));
-		sink_pass_watermark(sink, cursor->passed);
+		step->replaced = repair_run(engine, step->progress,
+									GetCurrentTimestamp() + STEP_BUDGET);
+		engine->needs_repair = repair_is_pending(engine);
 	}
-	if (early_output(engine, progress, step->consumer->caught_up, consumed_at))
-	{
-		/* Keyed windows keep what they wrote, and replay would not repeat that. */
-		engine->changed = true;
-		step->must_checkpoint = window_is_keyed(engine->def);
-	}
-	sink_close(sink);
-	engine_begin(engine, NULL);
-
-	row_set(progress, "written_through",
-			TimestampTzGetDatum(sink->written_through));
-	count(progress, "outputs", sink->changed);
-	count(progress, "rows_out", sink->rows_out);
-	count(progress, "rows_late", sink->rows_late);
-	step->consumed_at = consumed_at;
+	consumer->caught_up = production->caught_up && !engine->needs_repair;
 }
 
 static void
-store_progress(Step *step)
+schedule_next_step(Step *step, int64 rows_written)
 {
+	Consumer *consumer = step->consumer;
 	Engine *engine = step->engine;
-	CatalogRow *progress = step->progress;
+	double rate = engine->def->max_emit_rate;
 
-	progress_set_position(progress, engine_position(engine));
-	row_set(progress, "rows_in", Int64GetDatum(engine->state->cursor.rows));
-	row_set(progress, "rows_of_commit",
-			Int64GetDatum(engine->state->cursor.rows_of_commit));
-	row_set(progress, "state_bytes",
-			UInt64GetDatum(engine->control->memory_bytes +
-						   engine->groups->memory_bytes));
-	row_set(progress, "spill_bytes",
-			UInt64GetDatum(engine->control->disk_bytes +
-						   engine->groups->disk_bytes));
-	row_set_null(progress, "trouble");
-	row_set_null(progress, "last_error");
-	catalog_store(progress);
+	if (!engine->state->cursor.firing && !engine->needs_repair)
+		consumer->passed_commit = engine->state->cursor.commit - 1;
+	consumer->tick_at = engine_deadline(engine);
+	consumer->step_at =
+		Min(checkpoint_due(consumer), early_output_due(engine, step->progress));
+	consumer->backoff = consumer->retry_at = consumer->blocked_since = 0;
+	consumer->rest_until =
+		rate > 0 ? step->started + (Duration) Min((double) rows_written / rate *
+													  USECS_PER_SEC,
+												  1e15) :
+				   0;
+
+	/* What follows consuming costs the same for a short step as for a long one. */
+	consumer->budget =
+		2 * (GetCurrentTimestamp() - step->production.consumed_at);
 }
 
 static void
 run_step(Step *step, const Window *def, int64 settled)
 {
 	Consumer *consumer = step->consumer;
-	bool recovering = consumer->engine == NULL;
+	bool recovering;
+	int64 rows_before;
 	Identity saved;
 	Engine *engine;
 	bool checkpointing;
 
 	engine_withdraw(worker.area, worker.lane, consumer->window_id, false);
 	step->progress = read_progress(consumer);
+	rows_before = row_int(step->progress, "rows_out");
+	if (consumer->engine != NULL &&
+		consumer->engine->generation != row_int(step->progress, "generation"))
+		consumer_discard_engine(consumer);
+	recovering = consumer->engine == NULL;
 	identity_assume(def, &saved);
 	if (recovering)
 		report_activity("recovering", def);
@@ -336,32 +327,27 @@ run_step(Step *step, const Window *def, int64 settled)
 	if (consumer->unsaved_since == 0 &&
 		(consumer->state_unsaved || engine->log_bytes > 0))
 		consumer->unsaved_since = step->started;
-	checkpointing = needs_checkpoint(step);
+	checkpointing = !step->replaced && needs_checkpoint(step);
 	if (checkpointing)
 		checkpoint(step);
 	identity_restore(&saved);
 
 	if (engine->changed || checkpointing || recovering ||
 		!row_isnull(step->progress, "trouble"))
-		store_progress(step);
+	{
+		engine_note_progress(engine, step->progress);
+		catalog_store(step->progress);
+	}
 	engine->changed = false;
 
-	if (!engine->state->cursor.firing)
-		consumer->passed_commit = engine->state->cursor.commit - 1;
-	consumer->tick_at = engine_deadline(engine);
-	consumer->step_at =
-		Min(checkpoint_due(consumer), early_output_due(engine, step->progress));
-	consumer->backoff = consumer->retry_at = consumer->blocked_since = 0;
+	schedule_next_step(step, row_int(step->progress, "rows_out") - rows_before);
 
-	/* What follows consuming costs the same for a short step as for a long one. */
-	consumer->budget = 2 * (GetCurrentTimestamp() - step->consumed_at);
-
-	if (checkpointing && !recovering && step->was_caught_up &&
-		is_mostly_empty(engine))
+	if (step->replaced || (checkpointing && !recovering &&
+						   step->was_caught_up && is_mostly_empty(engine)))
 		consumer_discard_engine(consumer);
 	else
 		engine_publish(engine, worker.lane, row_int(step->progress, "outputs"));
-	if (checkpointing)
+	if (checkpointing || step->replaced)
 		trim_after_checkpoint();
 }
 
@@ -462,8 +448,15 @@ void
 consumer_step(Consumer *consumer, int64 settled)
 {
 	Attempt attempt = {consumer, settled};
-	ErrorData *error = worker_try(attempt_step, &attempt);
+	ErrorData *error;
 
+	if (consumer->rest_until > GetCurrentTimestamp() && !consumer->stale)
+	{
+		consumer->retry_at = consumer->rest_until;
+		return;
+	}
+
+	error = worker_try(attempt_step, &attempt);
 	if (error != NULL)
 		handle_error(consumer, error);
 	else if (!attempt.done)

@@ -27,8 +27,9 @@ typedef struct Consumer
 	TimestampTz unsaved_since; /* when it first got ahead of its checkpoint */
 	bool state_unsaved;		   /* in more than its cursor */
 
-	TimestampTz retry_at; /* no step before this */
-	Duration backoff;	  /* 0 unless it has failed */
+	TimestampTz rest_until; /* to keep to max_emit_rate */
+	TimestampTz retry_at;	/* no step before this */
+	Duration backoff;		/* 0 unless it has failed */
 	TimestampTz blocked_since;
 	Oid blocked_on; /* the relation that its last step could not lock */
 } Consumer;
@@ -72,12 +73,6 @@ extern void consumer_discard_engine(Consumer *consumer);
 
 /* step.c */
 extern void consumer_step(Consumer *consumer, int64 settled);
-
-/* early.c */
-extern TimestampTz early_output_due(const Engine *engine,
-									const CatalogRow *progress);
-extern bool early_output(Engine *engine, CatalogRow *progress, bool caught_up,
-						 TimestampTz now);
 
 /* trim.c */
 extern TimestampTz trim_due(void);

@@ -10,7 +10,7 @@
  */
 #include "postgres.h"
 
-#include "worker/worker.h"
+#include "engine/engine.h"
 
 static TimestampTz
 periodic_due(const Engine *engine, const CatalogRow *progress)

@@ -1,0 +1,305 @@
+/*
+ * recompute.c
+ *	  Computing the windows over a range of time from the streams' tables.
+ *
+ * The caller has assumed the window's identity, and keeps the worker off it.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+
+#include "engine/table_scan.h"
+#include "repair/repair.h"
+
+typedef struct InputScan
+{
+	Recomputation *job;
+	int input;
+	TimeRange range;
+} InputScan;
+
+/* Passes on only the rows of the windows that were asked for. */
+typedef struct Filter
+{
+	Output output;
+	Recomputation *job;
+	Sink *sink;
+} Filter;
+
+static int64
+owner_of(const Recomputation *job)
+{
+	return bucket_owner(job->engine->window_id, job->engine->part);
+}
+
+static TimestampTz
+final_through(const Recomputation *job)
+{
+	return window_final_through(job->engine->def,
+								row_int(job->progress, "watermark"));
+}
+
+static void
+start_engine(Recomputation *job)
+{
+	recompute_end(job);
+	job->engine = engine_create((int32) row_int(job->progress, "window_id"),
+								(uint32) row_int(job->progress, "part"), NULL);
+	engine_prepare(job->engine);
+	for (int i = 0; i < job->engine->plan->ninputs; i++)
+		feed_open(job->engine, i, CURRENT_VERSION, clock_attach_stream);
+	engine_begin(job->engine, NULL);
+}
+
+void
+recompute_end(Recomputation *job)
+{
+	if (job->engine != NULL)
+		MemoryContextDelete(job->engine->context);
+	job->engine = NULL;
+}
+
+static void
+feed_scanned(BlobWriter *out, void *arg)
+{
+	InputScan *scan = arg;
+
+	feed_stored_rows(scan->job->engine, scan->input, (Segment *) out->tail.data,
+					 scan->range);
+	resetStringInfo(&out->tail);
+}
+
+static void
+scan_input(Recomputation *job, int input, TimeRange range)
+{
+	PlanInput *planned = &job->engine->plan->inputs[input];
+	Stream stream = *planned->stream;
+	InputScan scan = {job, input, range};
+	BlobWriter out;
+	ListCell *cell;
+
+	/* The late table shows whole rows; the query needs only its own columns. */
+	stream.columns = list_copy(stream.columns);
+	foreach(cell, stream.columns)
+	{
+		StreamColumn *column = lfirst(cell);
+
+		if (job->engine->windower->output == NULL &&
+			column != stream.time_column &&
+			!bms_is_member(column->attnum, planned->columns))
+			stream.columns = foreach_delete_current(stream.columns, cell);
+	}
+
+	blob_writer_init(&out, false);
+	out.deferred = true;
+	stream_scan(&stream, &range, &out, feed_scanned, &scan);
+}
+
+/* Sets needed and reaches_open from what is known of the windows so far. */
+static void
+measure(Recomputation *job)
+{
+	Extent extent;
+	TimeRange sessions;
+	TimestampTz last_end;
+
+	extent_init(&extent, job->engine->def);
+	job->needed = extent_of_windows(&extent, job->range);
+	last_end = job->needed.to;
+	if (extent.gap > 0)
+	{
+		sessions = sessions_overlapping(job->engine->windower, job->range);
+		last_end = sessions.to;
+		if (job->live != NULL)
+			last_end =
+				Max(last_end,
+					sessions_overlapping(job->live->windower, job->range).to);
+		job->needed =
+			range_hull(job->needed,
+					   (TimeRange){time_minus(sessions.from, extent.gap),
+								   time_plus(sessions.to, 1)});
+	}
+	job->needed = extent_whole_buckets(&extent, job->needed);
+	job->reaches_open = last_end > final_through(job);
+}
+
+/* The worker replaces its open windows all together, or not at all. */
+static void
+measure_and_extend(Recomputation *job)
+{
+	measure(job);
+	if (job->live == NULL)
+		return;
+	job->end_limit = final_through(job);
+	if (job->reaches_open || job->range.to == DT_NOEND)
+	{
+		job->range =
+			(TimeRange){Min(job->range.from, job->end_limit), DT_NOEND};
+		job->end_limit = DT_NOEND;
+		measure(job);
+		job->reaches_open = true;
+	}
+}
+
+/* Reads ever further until no session that matters can go beyond the rows read. */
+void
+recompute_load(Recomputation *job)
+{
+	TimeRange scanned = EMPTY_RANGE;
+	Duration margin = 0;
+
+	start_engine(job);
+	for (measure_and_extend(job); !range_covers(scanned, job->needed);
+		 measure_and_extend(job))
+	{
+		MemoryContext previous;
+		Extent extent;
+
+		if (scanned.from < scanned.to)
+			start_engine(job);
+		extent_init(&extent, job->engine->def);
+		if (extent.gap > 0)
+			margin = margin > 0 ? Min(margin, FOREVER / 4) * 4 :
+								  Min(row_int(job->progress, "longest_window"),
+									  64 * extent.gap) +
+									  extent.gap;
+		scanned =
+			extent_whole_buckets(&extent, range_widen(job->needed, margin));
+
+		previous = MemoryContextSwitchTo(job->engine->context);
+		job->engine->tally = tally_create(job->engine->def);
+		for (int i = 0; i < job->engine->plan->ninputs; i++)
+			scan_input(job, i, scanned);
+		MemoryContextSwitchTo(previous);
+	}
+}
+
+/* Finds the first run of needed buckets that have fewer rows than they had. */
+bool
+recompute_find_loss(const Recomputation *job, TimeRange *lost)
+{
+	BucketScan scan;
+	Bucket *bucket;
+
+	*lost = EMPTY_RANGE;
+	bucket_scan_begin(&scan, WINDOW_TALLY, NULL, owner_of(job), job->needed);
+	while ((bucket = bucket_scan_next(&scan)) != NULL)
+	{
+		if (tally_rows(job->engine->tally, bucket->range.from) < bucket->rows)
+			*lost = range_hull(*lost, bucket->range);
+		else if (lost->from < lost->to)
+			break;
+	}
+	bucket_scan_end(&scan);
+	return lost->from < lost->to;
+}
+
+/* From now on, the rows that are left count as all there ever were. */
+void
+recompute_accept_loss(const Recomputation *job)
+{
+	BucketScan scan;
+	Bucket *bucket;
+
+	bucket_scan_begin(&scan, WINDOW_TALLY, NULL, owner_of(job), job->needed);
+	while ((bucket = bucket_scan_next(&scan)) != NULL)
+	{
+		bucket->rows = Min(tally_rows(job->engine->tally, bucket->range.from) -
+							   bucket->rows,
+						   0);
+		bucket_store(owner_of(job), bucket);
+	}
+	bucket_scan_end(&scan);
+}
+
+static WindowSet
+wanted_windows(const Recomputation *job)
+{
+	TimestampTz from = job->range.from;
+
+	return (WindowSet){
+		time_minus(from, row_int(job->progress, "longest_window")),
+		job->range.to - (job->range.to != DT_NOEND), from + 1, job->end_limit};
+}
+
+static void
+add_if_wanted(void *arg, Datum *values, bool *nulls)
+{
+	Filter *filter = arg;
+	TimestampTz start = DatumGetTimestampTz(values[RESULT_START]);
+	TimestampTz end = DatumGetTimestampTz(values[RESULT_END]);
+
+	if (end > filter->job->range.from && start < filter->job->range.to &&
+		end <= filter->job->end_limit)
+		delta_add(filter->sink->delta, values, nulls, +1);
+}
+
+/* A new engine has written nothing that it could take back. */
+static void
+retract_nothing(void *arg, Datum *values, bool *nulls)
+{
+	elog(ERROR, "recomputed window was written twice");
+}
+
+static void
+fire_through(Engine *engine, Output *output, TimestampTz watermark)
+{
+	engine_begin(engine, output);
+	windower_advance(engine->windower, watermark);
+	while (engine_fire(engine, PG_INT64_MAX))
+		CHECK_FOR_INTERRUPTS();
+}
+
+/* Puts the windows' rows in the sink's delta, to replace the stored ones. */
+void
+recompute_emit(Recomputation *job, Sink *sink)
+{
+	Windower *windower = job->engine->windower;
+	Filter filter = {
+		{.add = add_if_wanted, .retract = retract_nothing}, job, sink};
+	TimestampTz watermark = row_int(job->progress, "watermark");
+	TimestampTz written = row_int(job->progress, "written_through");
+
+	delta_replace(sink_delta(sink), wanted_windows(job));
+	fire_through(job->engine, NULL, Min(job->range.from, watermark));
+	if (job->end_limit != DT_NOEND)
+		watermark =
+			Min(watermark,
+				time_plus(job->needed.to, job->engine->def->allowed_lateness));
+	fire_through(job->engine, &filter.output, watermark);
+
+	/* Open windows that have been written early stay written. */
+	if (job->end_limit == DT_NOEND && written > watermark)
+		windower->methods->emit_open(windower, written);
+	engine_begin(job->engine, NULL);
+}
+
+/*
+ * Replaces the stored rows.  Returns false if a session changed that reaches
+ * outside the range: what it overlaps there may have changed too, so the range
+ * has been widened, and the job should be run again.
+ */
+bool
+recompute_store(Recomputation *job)
+{
+	Sink *sink = sink_open(job->engine->windower, job->progress);
+	bool complete;
+
+	recompute_emit(job, sink);
+	sink_close(sink);
+	complete = job->engine->def->kind != WINDOW_SESSION ||
+			   range_covers(job->range, sink->changed);
+	if (!complete)
+		job->range = range_hull(job->range, sink->changed);
+	return complete;
+}
+
+/* Reads a range once more, to report the rows on which the query raises. */
+void
+recompute_report_errors(Recomputation *job, TimeRange range, Output *output)
+{
+	start_engine(job);
+	engine_begin(job->engine, output);
+	for (int i = 0; i < job->engine->plan->ninputs; i++)
+		scan_input(job, i, range);
+}
