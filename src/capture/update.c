@@ -88,11 +88,28 @@ calling_stream(FunctionCallInfo fcinfo)
 	return fcinfo->flinfo->fn_extra;
 }
 
+/*
+ * After a move, the condition of the partitioned table's own UPDATE trigger is
+ * evaluated too, perhaps with no tableoid.  The partitions' triggers, which
+ * convert their rows to its type, have already dealt with that row.
+ */
+static bool
+repeats_move(FunctionCallInfo fcinfo)
+{
+	FuncExpr *call = (FuncExpr *) fcinfo->flinfo->fn_expr;
+
+	return fcinfo->flinfo->fn_extra == NULL && call != NULL &&
+		   IsA(call, FuncExpr) && IsA(lsecond(call->args), Var) &&
+		   get_rel_relkind(capture_argument_relid(fcinfo, 1)) ==
+			   RELKIND_PARTITIONED_TABLE;
+}
+
 /* capture_update(NEW.tableoid, OLD, NEW) */
 Datum
 streamwin_capture_update(PG_FUNCTION_ARGS)
 {
-	CapturedStream *stream = calling_stream(fcinfo);
+	CapturedStream *stream =
+		repeats_move(fcinfo) ? NULL : calling_stream(fcinfo);
 
 	if (stream != NULL && stream->readers != NIL)
 		row_updated(stream, capture_deform(stream, fcinfo->args[1]),
