@@ -100,9 +100,12 @@ uses_window_bounds(Node *node, void *context)
 static Node *
 transform(ParseState *pstate, const char *option, Node *raw, Oid type)
 {
-	Node *expression = transformExpr(pstate, raw, EXPR_KIND_WHERE);
+	Node *expression = transformExpr(pstate, raw, EXPR_KIND_SELECT_TARGET);
 	Bitmapset *attnums = NULL;
 
+	if (pstate->p_hasAggs || pstate->p_hasWindowFuncs || pstate->p_hasTargetSRFs)
+		refuse(option,
+			   "It calls an aggregate, window or set-returning function.");
 	if (pstate->p_hasSubLinks)
 		refuse(option, "It contains a subquery.");
 	if (uses_window_bounds(expression, NULL))
