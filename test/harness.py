@@ -51,6 +51,12 @@ class Database(psycopg.Connection):
     def sync(self):
         self.execute("SELECT streamwin.sync()")
 
+    def end_worker(self):
+        """Ends this database's workers, so that the next have to recover."""
+        query = f"""SELECT bool_or(pg_terminate_backend(pid, 30000))
+                    FROM ({WORKER_PIDS} AND datname = current_database()) workers"""
+        wait_until(lambda: self.value(query), "a worker to end")
+
     def assert_same(self, actual, expected):
         """Asserts that two queries give the same bag of rows, and returns its size."""
         size, missing, unexpected = self.rows(f"""

@@ -7,11 +7,14 @@ STREAMWIN_DATA names a folder of gzipped CSV files with a header and the columns
 - net_dns.csv.gz, net_tls.csv.gz: Zeek logs from Brim Data's zed-sample-data.
 """
 
+import datetime
 import gzip
 import os
 import pathlib
 
 import pytest
+
+from disorder import check_lateness, exact_disorder
 
 DATA = os.environ.get("STREAMWIN_DATA")
 pytestmark = pytest.mark.skipif(not DATA, reason="STREAMWIN_DATA is not set")
@@ -181,3 +184,55 @@ def test_lookups_joined_to_handshakes(db, report, bound, loses_rows):
     assert (late > 0) == loses_rows
     pairs = db.value("SELECT sum(pairs) FROM result")
     report(f"DNS to TLS, bound {bound}: {pairs} pairs in {results} result rows, {late} late rows")
+
+
+def insert_transactions(db, stream, first, last):
+    db.execute(f"""
+        DO $$ BEGIN
+          FOR i IN {first}..{last} LOOP
+            INSERT INTO {stream} SELECT * FROM {stream}_input WHERE tx = i ORDER BY seq;
+            COMMIT;
+          END LOOP;
+        END $$""")
+
+
+@pytest.mark.parametrize(
+    ("stream", "tx", "source"),
+    [
+        ("devices", "seq", None),
+        ("net_dns", "seq", None),
+        ("net_tls", "seq", None),
+        ("flights", "seq / 10", None),
+        ("net_dns", "seq / 10", "qtype"),
+        ("flights", "seq / 100", "carrier"),
+    ],
+)
+def test_lateness_and_completeness(db, report, stream, tx, source):
+    load(db, stream, tx)
+    table = f"{stream}_input"
+    fixed = db.value(f"SELECT max(disorder) FROM ({exact_disorder(table, source)}) d")
+    db.execute(
+        """SELECT streamwin.create_stream(%s, 'event_time', out_of_orderness => %s,
+                                          completeness => 0.99, source_column => %s)""",
+        [stream, fixed, source],
+    )
+    # With windows this short, exactly the rows behind the watermark are late.
+    db.execute(f"""SELECT streamwin.create_window('result', streamwin.tumble('1 microsecond'),
+                     'SELECT count(*) FROM {stream} HAVING false', emit_when_stalled => NULL)""")
+
+    last = db.value(f"SELECT max(tx) FROM {table}")
+    step, bounds = last // 100 + 1, []
+    for first in range(0, last + 1, step):
+        insert_transactions(db, stream, first, first + step - 1)
+        db.sync()
+        bounds.append(db.value(f"SELECT max(bound) FROM streamwin.lateness('{stream}')"))
+
+    error = check_lateness(db, stream, table, source)
+    late = db.value("SELECT rows_late::float / rows_in FROM streamwin.windows")
+    mean_bound = sum(bounds, datetime.timedelta()) / len(bounds)
+    report(
+        f"{stream}{f' by {source}' if source else ''}: percentiles at most {error:.1%} high; "
+        f"completeness 0.99 left {late:.2%} behind, with a mean bound of {mean_bound}, not {fixed}"
+    )
+    assert late < 0.011
+    assert mean_bound < fixed
