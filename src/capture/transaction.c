@@ -350,4 +350,3 @@ capture_init(void)
 	RegisterXactCallback(transaction_callback, NULL);
 	RegisterSubXactCallback(subtransaction_callback, NULL);
 }
-UpdateCheck capture_update_hook;

@@ -23,26 +23,20 @@
 SQL_FUNCTION(streamwin_capture_update);
 SQL_FUNCTION(streamwin_capture_delete);
 
-/* A statement that moves rows of a stream.  Triggers can nest such statements. */
-typedef struct Move
+/* A statement that updates rows of a stream.  Triggers can nest them. */
+typedef struct Statement
 {
 	dlist_node node;
-	MemoryContext statement; /* both identifies the statement and holds this */
+	MemoryContext context; /* both identifies the statement and holds this */
 	MemoryContextCallback at_end;
-	int32 stream;
-	Datum old_row; /* deleted and not yet inserted, or 0 */
-} Move;
+	CapturedStream *stream;
+	Datum old_row; /* deleted by a move and not yet inserted, or 0 */
+	void **checks; /* capture_update_hook's state for each reader */
+} Statement;
 
-static dlist_head moves = DLIST_STATIC_INIT(moves);
+UpdateCheck capture_update_hook;
 
-/* The window_input row of a window that this column matters to, or NULL. */
-static CatalogRow *
-reader_of(const CapturedStream *stream, const StreamColumn *column)
-{
-	if (column == stream->def->time_column && stream->readers != NIL)
-		return linitial(stream->readers);
-	return window_reading_column(stream->readers, column->id);
-}
+static dlist_head statements = DLIST_STATIC_INIT(statements);
 
 static bool
 same_value(ValueType *type, NullableDatum a, NullableDatum b)
@@ -55,28 +49,83 @@ same_value(ValueType *type, NullableDatum a, NullableDatum b)
 }
 
 static void
-row_updated(CapturedStream *stream, const NullableDatum *old_row,
-			const NullableDatum *new_row)
+refuse_update(const CapturedStream *stream, const StreamColumn *column,
+			  const CatalogRow *reader)
 {
-	if (stream->def->on_update == ON_UPDATE_IGNORE)
-		return;
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("cannot update column \"%s\" of stream \"%s\"", column->name,
+				   stream->def->name),
+			errdetail("Window \"%s\" has already read it.",
+					  window_load((int32) row_int(reader, "window_id"))->name),
+			errhint("To allow such updates, use streamwin.alter_stream with on_update => 'repair' or 'ignore'."));
+}
+
+static TimestampTz
+event_time(CapturedStream *stream, const NullableDatum *row)
+{
+	TimestampTz time;
 
 	for (int i = 0; i < stream->layout.row.n; i++)
 	{
-		StreamColumn *column = list_nth(stream->def->columns, i);
-		CatalogRow *reader;
-
-		if (same_value(&stream->layout.row.types[i], old_row[i], new_row[i]) ||
-			(reader = reader_of(stream, column)) == NULL)
-			continue;
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("cannot update column \"%s\" of stream \"%s\"",
-					   column->name, stream->def->name),
-				errdetail("Window \"%s\" has already read it.",
-						  window_load((int32) row_int(reader, "window_id"))
-							  ->name),
-				errhint("To allow such updates without changing results, use streamwin.alter_stream with on_update => 'ignore'."));
+		if (list_nth(stream->def->columns, i) == stream->def->time_column &&
+			!row[i].isnull && time_read(&stream->time, row[i].value, &time))
+			return time;
 	}
+	return DT_NOEND;
+}
+
+static void
+check_repairable(Statement *statement, CapturedStream *stream, int reader,
+				 const NullableDatum *row)
+{
+	TimestampTz time = event_time(stream, row);
+	MemoryContext previous = MemoryContextSwitchTo(statement->context);
+
+	capture_update_hook(&statement->checks[reader],
+						(int32) row_int(list_nth(stream->readers, reader),
+										"window_id"),
+						stream->def, time);
+	MemoryContextSwitchTo(previous);
+}
+
+static void
+row_updated(Statement *statement, const NullableDatum *old_row,
+			const NullableDatum *new_row)
+{
+	CapturedStream *stream = statement->stream;
+	Bitmapset *affected = NULL;
+	uint64 changed = 0;
+	ListCell *cell;
+
+	for (int i = 0;
+		 stream->def->on_update != ON_UPDATE_IGNORE && i < stream->layout.row.n;
+		 i++)
+	{
+		StreamColumn *column = list_nth(stream->def->columns, i);
+
+		if (same_value(&stream->layout.row.types[i], old_row[i], new_row[i]))
+			continue;
+		changed |= COLUMN_BIT(column->id);
+		foreach(cell, stream->readers)
+		{
+			if (column != stream->def->time_column &&
+				!window_reading_column(list_make1(lfirst(cell)), column->id))
+				continue;
+			if (stream->def->on_update == ON_UPDATE_ERROR)
+				refuse_update(stream, column, lfirst(cell));
+			affected = bms_add_member(affected, foreach_current_index(cell));
+		}
+	}
+	if (affected == NULL)
+		return;
+
+	for (int reader = -1; (reader = bms_next_member(affected, reader)) >= 0;)
+	{
+		check_repairable(statement, stream, reader, old_row);
+		check_repairable(statement, stream, reader, new_row);
+	}
+	capture_change(stream, SEGMENT_RETRACTED, changed, old_row);
+	capture_change(stream, SEGMENT_REVISED, changed, new_row);
 }
 
 static CapturedStream *
@@ -104,6 +153,49 @@ repeats_move(FunctionCallInfo fcinfo)
 			   RELKIND_PARTITIONED_TABLE;
 }
 
+static Statement *
+find_statement(FunctionCallInfo fcinfo, const CapturedStream *stream)
+{
+	dlist_iter iter;
+
+	dlist_foreach(iter, &statements)
+	{
+		Statement *statement = dlist_container(Statement, node, iter.cur);
+
+		if (statement->context == fcinfo->flinfo->fn_mcxt &&
+			statement->stream->def->id == stream->def->id)
+			return statement;
+	}
+	return NULL;
+}
+
+static void
+forget_statement(void *arg)
+{
+	dlist_delete(&((Statement *) arg)->node);
+}
+
+static Statement *
+current_statement(FunctionCallInfo fcinfo, CapturedStream *stream)
+{
+	MemoryContext context = fcinfo->flinfo->fn_mcxt;
+	Statement *statement = find_statement(fcinfo, stream);
+
+	if (statement != NULL)
+		return statement;
+	statement = MemoryContextAllocZero(context, sizeof(Statement));
+	statement->context = context;
+	statement->stream = stream;
+	statement->checks =
+		MemoryContextAllocZero(context,
+							   list_length(stream->readers) * sizeof(void *));
+	statement->at_end =
+		(MemoryContextCallback){.func = forget_statement, .arg = statement};
+	MemoryContextRegisterResetCallback(context, &statement->at_end);
+	dlist_push_head(&statements, &statement->node);
+	return statement;
+}
+
 /* capture_update(NEW.tableoid, OLD, NEW) */
 Datum
 streamwin_capture_update(PG_FUNCTION_ARGS)
@@ -112,52 +204,20 @@ streamwin_capture_update(PG_FUNCTION_ARGS)
 		repeats_move(fcinfo) ? NULL : calling_stream(fcinfo);
 
 	if (stream != NULL && stream->readers != NIL)
-		row_updated(stream, capture_deform(stream, fcinfo->args[1]),
+		row_updated(current_statement(fcinfo, stream),
+					capture_deform(stream, fcinfo->args[1]),
 					capture_deform(stream, fcinfo->args[2]));
 	PG_RETURN_BOOL(false);
 }
 
-static Move *
-find_move(FunctionCallInfo fcinfo, const CapturedStream *stream)
-{
-	dlist_iter iter;
-
-	dlist_foreach(iter, &moves)
-	{
-		Move *move = dlist_container(Move, node, iter.cur);
-
-		if (move->statement == fcinfo->flinfo->fn_mcxt &&
-			move->stream == stream->def->id)
-			return move;
-	}
-	return NULL;
-}
-
 static void
-forget_move(void *arg)
+begin_move(Statement *statement, Datum old_row)
 {
-	dlist_delete(&((Move *) arg)->node);
-}
+	MemoryContext previous = MemoryContextSwitchTo(statement->context);
 
-static void
-begin_move(FunctionCallInfo fcinfo, const CapturedStream *stream)
-{
-	MemoryContext previous = MemoryContextSwitchTo(fcinfo->flinfo->fn_mcxt);
-	Move *move = find_move(fcinfo, stream);
-
-	if (move == NULL)
-	{
-		move = palloc0(sizeof(Move));
-		move->statement = CurrentMemoryContext;
-		move->stream = stream->def->id;
-		move->at_end =
-			(MemoryContextCallback){.func = forget_move, .arg = move};
-		MemoryContextRegisterResetCallback(move->statement, &move->at_end);
-		dlist_push_head(&moves, &move->node);
-	}
-	if (move->old_row != 0)
-		pfree(DatumGetPointer(move->old_row));
-	move->old_row = datumCopy(PG_GETARG_DATUM(1), false, -1);
+	if (statement->old_row != 0)
+		pfree(DatumGetPointer(statement->old_row));
+	statement->old_row = datumCopy(old_row, false, -1);
 	MemoryContextSwitchTo(previous);
 }
 
@@ -187,7 +247,7 @@ streamwin_capture_delete(PG_FUNCTION_ARGS)
 
 	if (stream != NULL &&
 		moved_away(PG_GETARG_OID(0), (ItemPointer) PG_GETARG_POINTER(2)))
-		begin_move(fcinfo, stream);
+		begin_move(current_statement(fcinfo, stream), PG_GETARG_DATUM(1));
 	PG_RETURN_BOOL(false);
 }
 
@@ -196,11 +256,11 @@ bool
 capture_completes_move(FunctionCallInfo fcinfo, CapturedStream *stream,
 					   const NullableDatum *row)
 {
-	Move *move = find_move(fcinfo, stream);
+	Statement *move = find_statement(fcinfo, stream);
 
 	if (likely(move == NULL) || move->old_row == 0)
 		return false;
-	row_updated(stream,
+	row_updated(move,
 				capture_deform(stream, (NullableDatum){move->old_row, false}),
 				row);
 	pfree(DatumGetPointer(move->old_row));

@@ -228,20 +228,23 @@ bucket_scan_end(BucketScan *scan)
 	catalog_scan_end(&scan->scan);
 }
 
-/* Returns how many there were. */
-int64
+/* Returns the most urgent cause that any of them had. */
+RepairCause
 buckets_delete(CatalogTable table, int64 owner, TimeRange range)
 {
 	BucketScan scan;
-	int64 deleted = 0;
+	RepairCause cause = REPAIR_NOT_NEEDED;
 
 	LockRelationOid(catalog_relid(table), RowExclusiveLock);
 	bucket_scan_begin(&scan, table, NULL, owner, range);
-	for (; bucket_scan_next(&scan) != NULL; deleted++)
+	while (bucket_scan_next(&scan) != NULL)
+	{
+		cause = Max(cause, scan.bucket.cause);
 		simple_heap_delete(scan.scan.table, &scan.tid);
+	}
 	bucket_scan_end(&scan);
 	CommandCounterIncrement();
-	return deleted;
+	return cause;
 }
 
 /* Stores the buckets of one tally, in a range, under an owner and a cause. */

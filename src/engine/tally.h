@@ -62,7 +62,8 @@ extern void bucket_scan_begin(BucketScan *scan, CatalogTable table,
 extern Bucket *bucket_scan_next(BucketScan *scan);
 extern void bucket_scan_end(BucketScan *scan);
 extern void bucket_store(int64 owner, const Bucket *bucket);
-extern int64 buckets_delete(CatalogTable table, int64 owner, TimeRange range);
+extern RepairCause buckets_delete(CatalogTable table, int64 owner,
+								  TimeRange range);
 extern void buckets_copy(int64 from_owner, int64 owner, TimeRange range,
 						 RepairCause cause);
 

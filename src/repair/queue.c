@@ -21,13 +21,6 @@
 /* Otherwise each job reads the whole table, so there should be few. */
 #define JOBS_WITHOUT_INDEX 8
 
-/* Marked buckets that are repaired together. */
-typedef struct Run
-{
-	TimeRange range;
-	RepairCause cause;
-} Run;
-
 static int64
 owner_of(const Engine *engine)
 {
@@ -67,7 +60,7 @@ rows_per_job(const Engine *engine)
  */
 static bool
 next_run(const Engine *engine, TimestampTz final_through, double max_rows,
-		 Run *run)
+		 TimeRange *run)
 {
 	BucketScan marked;
 	BucketScan tallied;
@@ -77,7 +70,7 @@ next_run(const Engine *engine, TimestampTz final_through, double max_rows,
 
 	bucket_scan_begin(&marked, WINDOW_REPAIR, NULL, owner_of(engine), ALL_TIME);
 	bucket = bucket_scan_next(&marked);
-	*run = (Run){EMPTY_RANGE};
+	*run = EMPTY_RANGE;
 	if (bucket != NULL)
 	{
 		bucket_scan_begin(&tallied, WINDOW_TALLY, NULL, owner_of(engine),
@@ -85,21 +78,19 @@ next_run(const Engine *engine, TimestampTz final_through, double max_rows,
 		counted = bucket_scan_next(&tallied);
 		do
 		{
-			run->range = range_hull(run->range, bucket->range);
-			run->cause = Max(run->cause, bucket->cause);
-			for (; counted != NULL && counted->range.from < run->range.to;
+			*run = range_hull(*run, bucket->range);
+			for (; counted != NULL && counted->range.from < run->to;
 				 counted = bucket_scan_next(&tallied))
 				rows += (double) counted->rows;
 			bucket = bucket_scan_next(&marked);
 		} while (bucket != NULL && rows < max_rows &&
 				 (counted == NULL ||
 				  counted->range.from >= bucket->range.from) &&
-				 (bucket->range.to <= final_through ||
-				  run->range.to > final_through));
+				 (bucket->range.to <= final_through || run->to > final_through));
 		bucket_scan_end(&tallied);
 	}
 	bucket_scan_end(&marked);
-	return run->cause != REPAIR_NOT_NEEDED;
+	return run->from < run->to;
 }
 
 static char *
@@ -128,17 +119,19 @@ report_loss(Engine *engine, CatalogRow *progress, TimeRange lost)
 
 /* Unmarks the buckets whose windows have lost rows; the rest get another turn. */
 static void
-give_up(Recomputation *job, Run run, TimeRange lost, bool quietly)
+give_up(Recomputation *job, TimeRange run, TimeRange lost, bool quietly)
 {
 	Extent *extent = &job->engine->tally->extent;
 	TimeRange affected =
 		extent_whole_buckets(extent, extent_of_windows(extent, lost));
+	RepairCause cause;
 
-	affected = (TimeRange){Max(affected.from, run.range.from),
-						   Min(affected.to, run.range.to)};
-	if (buckets_delete(WINDOW_REPAIR, owner_of(job->live), affected) == 0)
-		buckets_delete(WINDOW_REPAIR, owner_of(job->live), run.range);
-	if (run.cause == REPAIR_FOR_CHANGE && !quietly)
+	affected =
+		(TimeRange){Max(affected.from, run.from), Min(affected.to, run.to)};
+	cause = buckets_delete(WINDOW_REPAIR, owner_of(job->live), affected);
+	if (cause == REPAIR_NOT_NEEDED)
+		cause = buckets_delete(WINDOW_REPAIR, owner_of(job->live), run);
+	if (cause == REPAIR_FOR_CHANGE && !quietly)
 		report_loss(job->live, job->progress, lost);
 }
 
@@ -182,9 +175,9 @@ refuse_new_query(const Window *window, TimeRange lost)
 
 /* Returns whether the window's state has been replaced. */
 static bool
-repair(Engine *engine, CatalogRow *progress, Run run, bool rebuilding)
+repair(Engine *engine, CatalogRow *progress, TimeRange run, bool rebuilding)
 {
-	Recomputation job = {progress, run.range, engine};
+	Recomputation job = {progress, run, engine};
 	bool replaced = false;
 	bool complete;
 	TimeRange lost;
@@ -196,7 +189,7 @@ repair(Engine *engine, CatalogRow *progress, Run run, bool rebuilding)
 		recompute_load(&job);
 		if (recompute_find_loss(&job, &lost))
 		{
-			if (rebuilding && run.range.to == DT_NOEND)
+			if (rebuilding && run.to == DT_NOEND)
 				refuse_new_query(engine->def, lost);
 			give_up(&job, run, lost, rebuilding);
 			recompute_end(&job);
@@ -209,11 +202,10 @@ repair(Engine *engine, CatalogRow *progress, Run run, bool rebuilding)
 	} while (!complete);
 
 	if (rebuilding)
-		replace_errors(&job, run.range);
-	late_mark_repaired(engine->def, run.range);
+		replace_errors(&job, run);
+	late_mark_repaired(engine->def, run);
 	buckets_delete(WINDOW_REPAIR, owner_of(engine),
-				   job.reaches_open ? (TimeRange){run.range.from, DT_NOEND} :
-									  run.range);
+				   job.reaches_open ? (TimeRange){run.from, DT_NOEND} : run);
 	recompute_end(&job);
 	return replaced;
 }
@@ -230,7 +222,7 @@ repair_runs(Engine *engine, CatalogRow *progress, TimestampTz deadline,
 		window_final_through(engine->def, row_int(progress, "watermark"));
 	double max_rows = rows_per_job(engine);
 	bool replaced = false;
-	Run run;
+	TimeRange run;
 
 	while ((rebuilding || !replaced) && next_run(engine, final, max_rows, &run))
 	{
@@ -238,7 +230,7 @@ repair_runs(Engine *engine, CatalogRow *progress, TimestampTz deadline,
 			pgstat_report_activity(STATE_RUNNING,
 								   psprintf("repairing window %s from %s",
 											engine->def->name,
-											time_text(run.range.from)));
+											time_text(run.from)));
 		replaced |= repair(engine, progress, run, rebuilding);
 		MemoryContextReset(context);
 		if (GetCurrentTimestamp() > deadline)
@@ -272,5 +264,5 @@ repair_everything(Engine *engine, CatalogRow *progress)
 	buckets_copy(owner_of(engine), owner_of(engine),
 				 (TimeRange){DT_NOBEGIN, final}, REPAIR_FOR_CHANGE);
 	repair_runs(engine, progress, DT_NOEND, true);
-	repair(engine, progress, (Run){{final, DT_NOEND}, REPAIR_FOR_CHANGE}, true);
+	repair(engine, progress, (TimeRange){final, DT_NOEND}, true);
 }
