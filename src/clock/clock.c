@@ -74,6 +74,16 @@ clock_attach_stream(Clock *clock, int index, const Stream *def)
 	}
 }
 
+/* Does it count only because the sources option has named it? */
+static bool
+is_only_expected(const Clock *clock, const StreamClock *state, Ref ref)
+{
+	const Source *source = source_at(clock, ref);
+
+	return ref != state->whole && source->disorder.commit == 0 &&
+		   source->watermark <= source_at(clock, state->whole)->watermark;
+}
+
 /*
  * Switches a stream to new options.  Uptime is not kept while nothing depends
  * on it, so every source's idle timeout starts afresh.
@@ -93,14 +103,19 @@ clock_alter_stream(Clock *clock, int index, const Stream *def)
 		state->by_watermark = state->by_arrival = 0;
 		state->source_column = column;
 		source_at(clock, state->whole)->state = SOURCE_UNSEEN;
-		source_arrived(clock, index, state->whole, DT_NOBEGIN);
 	}
 	clock_attach_stream(clock, index, def);
 
 	foreach(cell, source_list(clock, index))
 	{
-		if (source_at(clock, lfirst_int(cell))->state != SOURCE_IDLE)
-			source_arrived(clock, index, lfirst_int(cell), DT_NOBEGIN);
+		Ref source = lfirst_int(cell);
+
+		if (source_at(clock, source)->state == SOURCE_IDLE)
+			continue;
+		if (is_only_expected(clock, state, source))
+			source_set_state(clock, index, source, SOURCE_UNSEEN);
+		else
+			source_arrived(clock, index, source, DT_NOBEGIN);
 	}
 	foreach(cell, def->sources)
 	{
@@ -109,6 +124,8 @@ clock_alter_stream(Clock *clock, int index, const Stream *def)
 		if (source_at(clock, source)->state == SOURCE_UNSEEN)
 			source_arrived(clock, index, source, DT_NOBEGIN);
 	}
+	if (source_list(clock, index) == NIL)
+		source_arrived(clock, index, state->whole, DT_NOBEGIN);
 }
 
 /*
