@@ -6,7 +6,7 @@ import datetime
 ERROR = {"stream": 1 / 32, "source": 1 / 8}
 
 # Of the rows of a scope that come out of order, those after this many are sampled.
-COUNTED = {"stream": 2**19, "source": 2**13}
+COUNTED = {"stream": 2**16, "source": 2**13}
 SAMPLED_RANK_ERROR = 0.01
 
 
@@ -43,5 +43,5 @@ def check_lateness(db, stream, table, source=None):
             least, greatest = exact[rank - slack], exact[min(rank + slack, rows - 1)]
             assert least <= value <= greatest * (1 + ERROR[scope]), (scope, name, percent)
             if exact[rank] and scope == "stream":
-                worst = max(worst, value / exact[rank] - 1)
+                worst = max(worst, abs(value / exact[rank] - 1))
     return worst

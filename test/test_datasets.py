@@ -231,7 +231,7 @@ def test_lateness_and_completeness(db, report, stream, tx, source):
     late = db.value("SELECT rows_late::float / rows_in FROM streamwin.windows")
     mean_bound = sum(bounds, datetime.timedelta()) / len(bounds)
     report(
-        f"{stream}{f' by {source}' if source else ''}: percentiles at most {error:.1%} high; "
+        f"{stream}{f' by {source}' if source else ''}: percentiles within {error:.1%}; "
         f"completeness 0.99 left {late:.2%} behind, with a mean bound of {mean_bound}, not {fixed}"
     )
     assert late < 0.011

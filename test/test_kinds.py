@@ -87,7 +87,8 @@ def expected(windows, aggregate, rows):
 def actual(db, relation, column="value"):
     return sorted(
         db.rows(f"""SELECT extract(epoch FROM window_start)::int,
-                           extract(epoch FROM window_end)::int, k, {column}, is_closed FROM {relation}""")
+                           extract(epoch FROM window_end)::int, k, {column}, is_closed
+                    FROM {relation}""")
     )
 
 

@@ -106,14 +106,14 @@ typedef struct TimeBounds
 
 /* clock.c */
 extern Clock *clock_open(Arena *arena, Ref *state, int nstreams);
-extern void clock_attach_stream(Clock *clock, int stream, const Stream *def);
-extern void clock_alter_stream(Clock *clock, int stream, const Stream *def);
+extern void clock_attach_stream(Clock *clock, int index, const Stream *def);
+extern void clock_alter_stream(Clock *clock, int index, const Stream *def);
 extern void clock_set_time(Clock *clock, TimestampTz now, TimestampTz epoch);
-extern void clock_observe(Clock *clock, int stream, const Vector *sources,
+extern void clock_observe(Clock *clock, int index, const Vector *sources,
 						  const Vector *times, const Vector *marks, int n);
-extern void clock_heartbeat(Clock *clock, int stream, const char *source,
+extern void clock_heartbeat(Clock *clock, int index, const char *source,
 							TimestampTz watermark);
-extern void clock_mark_idle(Clock *clock, int stream, const char *source);
+extern void clock_mark_idle(Clock *clock, int index, const char *source);
 extern TimestampTz clock_hold_limit(const Clock *clock, const Note *notes,
 									Size nnotes, TimestampTz oldest_accepted);
 extern void clock_settle(Clock *clock, TimestampTz limit);
@@ -123,13 +123,13 @@ extern void clock_save(const Clock *clock, BlobWriter *out);
 extern void clock_load(Clock *clock, BlobReader *in);
 
 /* disorder.c */
-extern void disorder_observe(Clock *clock, int stream, const Ref *sources,
+extern void disorder_observe(Clock *clock, int index, const Ref *sources,
 							 const Vector *times, int n, FutureLimits future);
-extern void disorder_observe_plain(Clock *clock, int stream,
+extern void disorder_observe_plain(Clock *clock, int index,
 								   const TimestampTz *times, int n,
 								   TimeBounds range);
-extern Duration disorder_bound(const Clock *clock, int stream);
-extern void disorder_reset(Clock *clock, int stream);
+extern Duration disorder_bound(const Clock *clock, int index);
+extern void disorder_reset(Clock *clock, int index);
 
 /* source.c */
 extern Datum source_from_text(const StreamColumn *column, const char *text);
@@ -139,9 +139,9 @@ extern Ref source_named(Clock *clock, int stream, const char *name);
 extern List *source_list(const Clock *clock, int stream);
 extern Groups source_lookup(Clock *clock, int stream, const Vector *values,
 							int n);
-extern void source_set_state(Clock *clock, int stream, Ref source,
+extern void source_set_state(Clock *clock, int stream, Ref ref,
 							 SourceState state);
-extern void source_arrived(Clock *clock, int stream, Ref source,
+extern void source_arrived(Clock *clock, int stream, Ref ref,
 						   TimestampTz watermark);
 
 static inline Source *

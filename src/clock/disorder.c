@@ -15,9 +15,10 @@ static const struct
 {
 	int precision;
 	int64 counted; /* rows with disorder after this many are sampled */
-} scales[] = {[TALLY_STREAM] = {5, 1 << 19}, [TALLY_SOURCE] = {3, 1 << 13}};
+} scales[] = {[TALLY_STREAM] = {5, 1 << 16}, [TALLY_SOURCE] = {3, 1 << 13}};
 
 #define SAMPLE_BITS 5
+#define SAMPLE_STRIDE (1 << SAMPLE_BITS)
 #define GOLDEN_RATIO UINT64CONST(0x9e3779b97f4a7c15)
 
 /*
@@ -33,15 +34,21 @@ static const struct
 #define RECENT_WEIGHT 16
 
 /* Multiples of the golden ratio fall in step with no period in the data. */
+static inline int
+sample_phase(int64 count)
+{
+	return (int) ((count * GOLDEN_RATIO) >> (64 - SAMPLE_BITS));
+}
+
 static inline void
 tally_behind(Arena *arena, Tally *tally, TallyScope scope, Duration disorder)
 {
 	bool sampling = ++tally->behind > scales[scope].counted;
 
 	tally->worst = Max(tally->worst, disorder);
-	if (!sampling || (tally->behind * GOLDEN_RATIO) >> (64 - SAMPLE_BITS) == 0)
+	if (!sampling || sample_phase(tally->behind) == 0)
 		histogram_add(arena, &tally->histogram, scales[scope].precision,
-					  disorder, sampling ? 1 << SAMPLE_BITS : 1);
+					  disorder, sampling ? SAMPLE_STRIDE : 1);
 }
 
 /* As percentile_disc() over all measured rows, but rounded up to a bucket. */
@@ -95,6 +102,37 @@ note_behind(Clock *clock, ClockStream *stream, TimestampTz time,
 	disorder->recent.excess += time < clock->times->watermark;
 }
 
+/* The same for a batch of one source.  Once sampling, it visits few rows. */
+static void
+note_batch(Clock *clock, ClockStream *stream, const TimestampTz *times, int n,
+		   TimestampTz least, TimestampTz peak)
+{
+	Tally *tally = &stream->state->disorder.tally;
+	int64 behind = tally->behind;
+
+	if (behind < scales[TALLY_STREAM].counted || stream->def->completeness != 0)
+	{
+		for (int i = 0; i < n; i++)
+		{
+			if (times[i] < peak)
+				note_behind(clock, stream, times[i], peak);
+		}
+		return;
+	}
+
+	for (int i = sample_phase(behind); i < n; i += SAMPLE_STRIDE)
+	{
+		if (times[i] < peak)
+			histogram_add(clock->arena, &tally->histogram,
+						  scales[TALLY_STREAM].precision,
+						  distance(times[i], peak), SAMPLE_STRIDE);
+	}
+	for (int i = 0; i < n; i++)
+		behind += times[i] < peak;
+	tally->behind = behind;
+	tally->worst = Max(tally->worst, distance(least, peak));
+}
+
 /* This many rows have been measured, and those behind have been noted. */
 static void
 note_rows(Clock *clock, ClockStream *stream, int n)
@@ -124,19 +162,7 @@ disorder_observe_plain(Clock *clock, int index, const TimestampTz *times, int n,
 	if (peak == DT_NOBEGIN)
 		return;
 	if (range.least < peak)
-	{
-		TimestampTz *behind = palloc(n * sizeof(TimestampTz));
-		int nbehind = 0;
-
-		/* Without a branch, which would be unpredictable. */
-		for (int i = 0; i < n; i++)
-		{
-			behind[nbehind] = times[i];
-			nbehind += times[i] < peak;
-		}
-		for (int i = 0; i < nbehind; i++)
-			note_behind(clock, stream, behind[i], peak);
-	}
+		note_batch(clock, stream, times, n, range.least, peak);
 	note_rows(clock, stream, n);
 }
 

@@ -43,15 +43,9 @@ find_bin(const Bin *bins, int n, int bucket)
 {
 	int low = 0;
 
-	while (low < n)
-	{
-		int middle = (low + n) / 2;
-
-		if (bins[middle].bucket < bucket)
-			low = middle + 1;
-		else
-			n = middle;
-	}
+	/* Written without a branch on the data, which would be unpredictable. */
+	for (; n > 0; n /= 2)
+		low += bins[low + n / 2].bucket < bucket ? n - n / 2 : 0;
 	return low;
 }
 
