@@ -195,3 +195,39 @@ def test_ttl_in_event_time(db, spec):
     db.execute("INSERT INTO s VALUES (8, 1, 2), (16, 2, 2)")
     db.sync()
     assert actual(db, "w_live") == [(0, 0, 1, 1, True), (0, 2, 2, 22, False), (2, 2, 1, 8, False)]
+
+
+@pytest.mark.parametrize(
+    ("spec", "lateness"),
+    [
+        ("session('6 s')", "20 s"),
+        ("hop('15 s', '5 s')", "20 s"),
+        ("cumulate('20 s', '5 s')", "7 s"),
+        ("count_window(6, 4, ttl => '1 hour')", "0"),
+    ],
+)
+def test_results_do_not_depend_on_the_worker(db, spec, lateness):
+    """With late rows, one window writes early and recovers; the other reads all in one go."""
+    create_stream(db)
+    query = "SELECT count(*), sum(id) FROM s GROUP BY k"
+    options = f"allowed_lateness => '{lateness}'"
+    create(db, "eager", spec, query, f"{options}, emit_every => '1 ms'")
+    create(db, "backlogged", spec, query, f"{options}, emit_when_stalled => NULL")
+    db.execute("SELECT streamwin.pause_window('backlogged')")
+
+    choose = random.Random(3)
+    for number in range(1, 400):
+        row = Row(number, choose)
+        time = row.t - choose.randrange(2 * BOUND) + number // 130 * 3600
+        db.execute("INSERT INTO s VALUES (%s, %s, %s)", [row.id, row.k, time])
+        if number % 7 == 0:
+            db.sync()
+        if number % 150 == 0:
+            db.end_worker()
+    db.execute("SELECT streamwin.resume_window('backlogged')")
+    db.sync()
+
+    assert db.assert_same("TABLE eager_live", "TABLE backlogged_live") > 50
+    late = "SELECT watermark, reason, data FROM {}_late"
+    rows = db.assert_same(late.format("eager"), late.format("backlogged"))
+    assert (rows > 0) == (lateness != "0")
