@@ -21,8 +21,8 @@ typedef struct Transition
 } Transition;
 
 /* The greatest point that is at most tick, and a whole step from origin. */
-static Tick
-floor_to(Tick tick, Tick origin, int64 step)
+Tick
+tick_floor(Tick tick, Tick origin, int64 step)
 {
 	int64 rest = (int64) ((tick - origin) % step);
 
@@ -33,7 +33,7 @@ static Transition
 next_transition(const pg_tz *zone, Tick time)
 {
 	pg_time_t seconds =
-		(pg_time_t) (floor_to(time - UNIX_EPOCH, 0, USECS_PER_SEC) /
+		(pg_time_t) (tick_floor(time - UNIX_EPOCH, 0, USECS_PER_SEC) /
 					 USECS_PER_SEC);
 	pg_time_t boundary;
 	long before;
@@ -78,7 +78,7 @@ first_instant(const pg_tz *zone, Tick local)
 static struct pg_tm
 calendar_date(Tick local)
 {
-	Tick midnight = floor_to(local, 0, USECS_PER_DAY);
+	Tick midnight = tick_floor(local, 0, USECS_PER_DAY);
 	struct pg_tm date;
 
 	j2date(Max((int) (midnight / USECS_PER_DAY) + POSTGRES_EPOCH_JDATE, 0),
@@ -93,7 +93,7 @@ month_start(const Grid *grid, Tick months)
 	struct pg_tm first = calendar_date(grid->first_month);
 	Tick count =
 		(Tick) first.tm_year * MONTHS_PER_YEAR + first.tm_mon - 1 + months;
-	Tick january = floor_to(count, 0, MONTHS_PER_YEAR);
+	Tick january = tick_floor(count, 0, MONTHS_PER_YEAR);
 	Tick year = january / MONTHS_PER_YEAR;
 	int month = (int) (count - january) + 1;
 	int day;
@@ -103,7 +103,7 @@ month_start(const Grid *grid, Tick months)
 	day = Min(first.tm_mday, day_tab[isleap(year)][month - 1]);
 	return (Tick) (date2j((int) year, month, day) - POSTGRES_EPOCH_JDATE) *
 			   USECS_PER_DAY +
-		   (grid->first_month - floor_to(grid->first_month, 0, USECS_PER_DAY));
+		   (grid->first_month - tick_floor(grid->first_month, 0, USECS_PER_DAY));
 }
 
 static int64
@@ -191,26 +191,27 @@ grid_time(const Grid *grid, Tick tick)
 Tick
 grid_next_end(const Grid *grid, Tick tick)
 {
-	return floor_to(tick, grid->origin + grid->size, grid->slide) + grid->slide;
+	return tick_floor(tick, grid->origin + grid->size, grid->slide) +
+		   grid->slide;
 }
 
 Tick
 grid_window_start(const Grid *grid, Tick end)
 {
-	return grid->cumulative ? floor_to(end - 1, grid->origin, grid->size) :
+	return grid->cumulative ? tick_floor(end - 1, grid->origin, grid->size) :
 							  end - grid->size;
 }
 
 SliceBounds
 grid_slice(const Grid *grid, Tick tick)
 {
-	Tick last_start = floor_to(tick, grid->origin, grid->slide);
+	Tick last_start = tick_floor(tick, grid->origin, grid->slide);
 	SliceBounds slice;
 
 	slice.first_end = grid_next_end(grid, tick);
 	slice.last_end =
 		grid->size + (grid->cumulative ?
-						  floor_to(tick, grid->origin, grid->size) :
+						  tick_floor(tick, grid->origin, grid->size) :
 						  last_start);
 	slice.start = Max(last_start, slice.first_end - grid->slide);
 	slice.end = Min(last_start + grid->slide, slice.first_end);

@@ -42,6 +42,7 @@ extern TimestampTz grid_default_origin(const Window *window, pg_tz *zone);
 extern int64 grid_tick(const Grid *grid, TimestampTz time);
 extern TimestampTz grid_time(const Grid *grid, Tick tick);
 
+extern Tick tick_floor(Tick tick, Tick origin, int64 step);
 extern Tick grid_next_end(const Grid *grid, Tick tick);
 extern Tick grid_window_start(const Grid *grid, Tick end);
 extern SliceBounds grid_slice(const Grid *grid, Tick tick);

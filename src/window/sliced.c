@@ -9,31 +9,22 @@
  */
 #include "postgres.h"
 
-#include "utils/memutils.h"
-
 #include "log/segment.h"
-#include "window/grid.h"
-#include "window/windower.h"
+#include "window/slice.h"
 
 /* A batch is matched against this many slices by whole passes over it. */
 #define MAX_PASSES 4
-
-typedef struct Slice
-{
-	TreeNode node; /* keyed by its start */
-	Ref groups;
-	uint32 ngroups;
-	bool dirty; /* has had rows since a window that covers it fired */
-} Slice;
 
 typedef struct Sliced
 {
 	Windower base;
 	Grid grid;
+	SliceSet slices;
+	Merger *merger;
 	Tick first_open; /* the end of the first window that is not final */
 	List *dirty;	 /* slices */
 	MemoryContext context;
-	MemoryContext chunk_context;
+
 } Sliced;
 
 /* What becomes of rows with times in a range. */
@@ -43,12 +34,6 @@ typedef struct Span
 	Ref slice; /* 0 if they are in no window */
 	Verdict verdict;
 } Span;
-
-static inline Slice *
-slice_at(const Sliced *self, Ref ref)
-{
-	return arena_at(self->base.arena, ref);
-}
 
 static Tick
 first_open_at(const Sliced *self, TimestampTz watermark)
@@ -70,43 +55,8 @@ sliced_open(Windower *windower)
 	accums_lay_out(windower->plan->accums, &windower->layout.record);
 	self->first_open = first_open_at(self, windower->state->watermark);
 	self->context = CurrentMemoryContext;
-	self->chunk_context =
-		AllocSetContextCreate(CurrentMemoryContext, "streamwin merge",
-							  BATCH_CONTEXT_SIZES);
-}
-
-/* The first slice that starts at or after a tick, or 0. */
-static Ref
-slice_from(const Sliced *self, Tick tick)
-{
-	if (tick > PG_INT64_MAX)
-		return 0;
-	return tree_ceiling(self->base.arena, self->base.state->by_time,
-						(int64) Max(tick, PG_INT64_MIN));
-}
-
-static Ref
-find_or_create_slice(Sliced *self, int64 start)
-{
-	Ref ref = slice_from(self, start);
-
-	if (ref == 0 || slice_at(self, ref)->node.key != start)
-	{
-		ref = arena_alloc0(self->base.arena, sizeof(Slice));
-		tree_insert(self->base.arena, &self->base.state->by_time, ref, start);
-	}
-	return ref;
-}
-
-static void
-link_group(Sliced *self, Ref ref)
-{
-	GroupHeader *group = arena_at(self->base.arena, ref);
-	Slice *slice = slice_at(self, group->owner);
-
-	group->next = slice->groups;
-	slice->groups = ref;
-	slice->ngroups++;
+	self->slices = (SliceSet){windower->table, &windower->state->by_time};
+	self->merger = merger_create(windower, &self->grid, &self->slices);
 }
 
 static void
@@ -156,12 +106,15 @@ span_of(Sliced *self, TimestampTz time)
 		span.verdict = ROW_LATE;
 	else
 	{
-		span.slice = find_or_create_slice(self, (int64) bounds.start);
+		span.slice = slice_find(&self->slices, bounds.start);
+		if (span.slice == 0)
+			span.slice = slice_create(&self->slices, bounds.start);
+		merger_forget(self->merger, bounds.start);
 		if (bounds.first_end < self->first_open)
 			span.verdict = ROW_PARTLY_LATE;
 		if (Max(bounds.first_end, self->first_open) <=
 			self->base.state->fired_to)
-			mark_dirty(self, slice_at(self, span.slice));
+			mark_dirty(self, slice_at(&self->slices, span.slice));
 	}
 	return span;
 }
@@ -238,79 +191,10 @@ sliced_add(Windower *windower, int input, Batch *batch)
 	groups =
 		group_lookup(&windower->table, windower_keys(windower, input, batch),
 					 slices, batch->n);
-	for (int i = 0; i < groups.ncreated; i++)
-		link_group(self, groups.created[i]);
+	slice_link_groups(&self->slices, &groups);
 	accums_add(windower->plan->accums, input, windower->arena, groups.records,
 			   batch);
 	return verdicts;
-}
-
-/* Takes up to a batch of records off a list of groups. */
-static int
-take_groups(const Arena *arena, Ref *list, char **records)
-{
-	int n = 0;
-
-	CHECK_FOR_INTERRUPTS();
-	for (; *list != 0 && n < MAX_BATCH_ROWS; n++)
-	{
-		records[n] = arena_at(arena, *list);
-		*list = ((GroupHeader *) records[n])->next;
-	}
-	return n;
-}
-
-/* Merges a slice into a table in the scratch arena, whose groups *list lists. */
-static void
-merge_slice(Sliced *self, const Slice *slice, const GroupTable *table, Ref *list)
-{
-	Windower *windower = &self->base;
-	MemoryContext previous = MemoryContextSwitchTo(self->chunk_context);
-	char *records[MAX_BATCH_ROWS];
-	Ref rest = slice->groups;
-	int n;
-
-	group_reserve(table, slice->ngroups);
-	while ((n = take_groups(windower->arena, &rest, records)) > 0)
-	{
-		Groups merged = group_lookup(table,
-									 group_keys_of(windower->arena,
-												   table->layout, records, n),
-									 NULL, n);
-
-		for (int i = 0; i < merged.ncreated; i++)
-		{
-			((GroupHeader *) arena_at(table->arena, merged.created[i]))->next =
-				*list;
-			*list = merged.created[i];
-		}
-		accums_merge(windower->plan->accums, table->arena, merged.records,
-					 windower->arena, records, n);
-		MemoryContextReset(self->chunk_context);
-	}
-	MemoryContextSwitchTo(previous);
-}
-
-/* The groups of the window that covers these ticks, and their arena. */
-static Ref
-window_groups(Sliced *self, Tick start, Tick end, const Arena **arena)
-{
-	Windower *windower = &self->base;
-	Ref slices = windower->state->by_time;
-	Ref first = slice_from(self, start);
-	GroupIndex index = {0};
-	GroupTable table = {windower->scratch, &index, &windower->layout};
-	Ref list = 0;
-
-	*arena = windower->arena;
-	if (first == tree_floor(windower->arena, slices, (int64) end - 1))
-		return slice_at(self, first)->groups;
-
-	*arena = windower->scratch;
-	for (Ref ref = first; ref != 0 && slice_at(self, ref)->node.key < end;
-		 ref = tree_next(windower->arena, slices, ref))
-		merge_slice(self, slice_at(self, ref), &table, &list);
-	return list;
 }
 
 /* The window must have a slice. */
@@ -335,12 +219,12 @@ emit_window(Sliced *self, Tick end, bool closed)
 			 start_time))
 		return;
 
-	list = window_groups(self, start, end, &arena);
+	list = merger_window(self->merger, start, end, &arena);
 	firing = windower_firing(&self->base);
 	if (output->begin_window != NULL)
 		output->begin_window(output, start_time, end_time);
 	firing_begin(firing, start_time, end_time, closed);
-	while ((n = take_groups(arena, &list, records)) > 0)
+	while ((n = slice_take_groups(arena, &list, records)) > 0)
 		firing_add(firing, arena, records, n);
 	firing_end(firing);
 	if (output->end_window != NULL)
@@ -355,10 +239,11 @@ next_window(const Sliced *self, Tick after, Tick *end)
 	Ref slice;
 
 	*end = grid_next_end(&self->grid, after);
-	slice = slice_from(self, grid_window_start(&self->grid, *end));
+	slice = slice_from(&self->slices, grid_window_start(&self->grid, *end));
 	if (slice != 0)
-		*end = Max(*end,
-				   grid_next_end(&self->grid, slice_at(self, slice)->node.key));
+		*end =
+			Max(*end, grid_next_end(&self->grid,
+									slice_at(&self->slices, slice)->node.key));
 	return slice != 0;
 }
 
@@ -426,10 +311,8 @@ drop_final_slices(Sliced *self)
 	{
 		Ref ref = tree_first(windower->arena, state->by_time);
 
-		CHECK_FOR_INTERRUPTS();
-		group_delete_list(&windower->table, slice_at(self, ref)->groups);
-		tree_delete(windower->arena, &state->by_time, ref);
-		arena_free(windower->arena, ref, sizeof(Slice));
+		merger_forget(self->merger, tree_key(windower->arena, ref));
+		slice_drop(&self->slices, ref);
 	}
 }
 
@@ -522,8 +405,8 @@ sliced_load(Windower *windower, BlobReader *in, uint32 ngroups)
 
 		blob_get(in, start);
 		blob_get(in, count);
-		ref = find_or_create_slice(self, start);
-		slice = slice_at(self, ref);
+		ref = slice_create(&self->slices, start);
+		slice = slice_at(&self->slices, ref);
 
 		/* Keep their order, which decides ties in a top-N. */
 		for (tail = &slice->groups; slice->ngroups < count; slice->ngroups++)
