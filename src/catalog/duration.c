@@ -56,13 +56,22 @@ interval_length(const Interval *interval, const char *what, bool allow_zero,
 	return (int64) length;
 }
 
+/* A wait or a bound needs no calendar, so a month is 30 days, as in interval
+ * comparisons. */
 Duration
 row_duration(const CatalogRow *row, const char *column, bool allow_zero)
 {
+	Interval interval;
+	int64 days;
+
 	if (row_isnull(row, column))
 		return FOREVER;
-	return interval_length(DatumGetIntervalP(row_datum(row, column)), column,
-						   allow_zero, NULL);
+	interval = *DatumGetIntervalP(row_datum(row, column));
+	days = (int64) interval.month * DAYS_PER_MONTH + interval.day;
+	interval =
+		(Interval){.time = interval.time,
+				   .day = (int32) Max(Min(days, PG_INT32_MAX), PG_INT32_MIN)};
+	return interval_length(&interval, column, allow_zero, NULL);
 }
 
 pg_tz *
