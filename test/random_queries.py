@@ -7,6 +7,7 @@ where equal values can be written differently (1.0 and 1.00), the query picks on
 import dataclasses
 
 KERNEL, PARTIAL, BUFFERED = STRATEGIES = ("kernel", "partial aggregate", "buffered")
+MIXED = "kernel and buffer"
 
 # For each column, its type and the values that it takes besides NULL.
 COLUMNS = {
@@ -111,10 +112,10 @@ class Aggregate:
 @dataclasses.dataclass
 class Query:
     sql: str
-    strategy: str  # the fastest one, over time windows
+    strategy: str | None  # the fastest one, over time windows; None if any will do
     admits: dict  # for each stream, the condition on rows that its WHERE does not exclude
     raises: dict = dataclasses.field(default_factory=dict)  # likewise, the rows that raise
-    keys: tuple = ()  # what it groups the stream by
+    keys: tuple | None = ()  # what it groups the stream by, if that is known
 
 
 def spelled(column, expression=None):
@@ -142,15 +143,18 @@ class Generator:
                 Aggregate("count(*)", rolls_up=True),
                 Aggregate(f"count({any_column})", rolls_up=True),
                 Aggregate(f"sum({pick([*EXACT, 'f4', 'f8', 'iv'])})", rolls_up=True),
-                Aggregate(f"avg({pick([*EXACT, 'iv'])})", rolls_up=True),
-                Aggregate(f"avg({pick(['f4', 'f8'])})"),
+                Aggregate(f"avg({pick([*EXACT, 'f4', 'f8', 'iv'])})", rolls_up=True),
                 Aggregate(f"{pick(['min', 'max'])}({ordered})", shown=extreme, rolls_up=True),
                 Aggregate(f"{pick(SPREADS)}({pick(EXACT)})", rolls_up=True),
                 Aggregate(f"{pick(SPREADS)}({pick(['f4', 'f8'])})", shown=ROUNDED),
                 Aggregate(f"{pick(['bool_and', 'bool_or', 'every'])}(bo)", rolls_up=True),
                 Aggregate(f"bit_{pick(['and', 'or', 'xor'])}({pick(INTEGERS)})", rolls_up=True),
-                Aggregate(f"count(DISTINCT {pick([*INTEGERS, 'n', 'f8', 't', 'ci', 'e', 'j', 'u'])})"),
-                Aggregate(f"streamwin.{pick(['first', 'last'])}({any_column}, {pick(['id', '-id'])})"),
+                Aggregate(
+                    f"count(DISTINCT {pick([*INTEGERS, 'n', 'f8', 't', 'ci', 'e', 'j', 'u'])})"
+                ),
+                Aggregate(
+                    f"streamwin.{pick(['first', 'last'])}({any_column}, {pick(['id', '-id'])})"
+                ),
             ]
         )
 
@@ -200,7 +204,9 @@ class Generator:
         return ", ".join(columns), strategy
 
     def condition(self):
-        return self.pick(["true", self.pick(CONDITIONS), " AND ".join(self.rng.sample(CONDITIONS, 2))])
+        return self.pick(
+            ["true", self.pick(CONDITIONS), " AND ".join(self.rng.sample(CONDITIONS, 2))]
+        )
 
     def source(self):
         """A filtered stream `a`: the text before SELECT, what follows FROM, and the filter."""
@@ -262,7 +268,9 @@ class Generator:
         other = self.pick(["a", "b", "b"])
         on = self.pick(["k", "k", "z", "e", "ci", "n", "t", "u"])
         left, right = self.condition(), self.condition()
-        sides = f"(SELECT * FROM a WHERE {left}) l {kind} JOIN (SELECT * FROM {other} WHERE {right}) r"
+        sides = (
+            f"(SELECT * FROM a WHERE {left}) l {kind} JOIN (SELECT * FROM {other} WHERE {right}) r"
+        )
         sql = self.pick(
             [
                 f"SELECT l.id, r.id AS partner, r.p, l.es FROM {sides} ON l.{on} = r.{on}",
@@ -275,7 +283,8 @@ class Generator:
                 f"""SELECT id, t FROM a l WHERE {left} AND {self.pick(["", "NOT"])} EXISTS
                     (SELECT FROM {other} r WHERE {right} AND r.{on} = l.{on} AND r.id <> l.id)""",
                 f"""SELECT id FROM a WHERE {left}
-                    AND z {self.pick(["IN", "NOT IN", "> ALL"])} (SELECT k FROM {other} WHERE {right})""",
+                    AND z {self.pick(["IN", "NOT IN", "> ALL"])}
+                        (SELECT k FROM {other} WHERE {right})""",
                 f"""SELECT id, (SELECT sum(r.z) FROM {other} r WHERE {right} AND r.{on} = l.{on})
                     FROM a l WHERE {left}""",
                 f"""SELECT l.id, best FROM (SELECT * FROM a WHERE {left}) l LEFT JOIN LATERAL
@@ -283,12 +292,46 @@ class Generator:
                      ORDER BY r.z, r.id LIMIT 1) s ON true""",
                 f"""SELECT {self.aggregates()[0]} FROM (SELECT * FROM a WHERE {left}
                     UNION ALL SELECT * FROM {other} WHERE {right}) s GROUP BY k""",
-                f"""SELECT k, e FROM a WHERE {left} {self.pick(["UNION", "INTERSECT", "EXCEPT ALL"])}
+                f"""SELECT k, e FROM a WHERE {left}
+                    {self.pick(["UNION", "INTERSECT", "EXCEPT ALL"])}
                     SELECT k, e FROM {other} WHERE {right}""",
             ]
         )
         admits = {"a": left, "b": right} if other == "b" else {"a": f"({left}) OR ({right})"}
-        return Query(sql, BUFFERED, admits)
+        return Query(sql, None, admits)
+
+    def aggregated_join(self):
+        """The aggregates are over `a`, which is joined to a lookup or to `b`."""
+        columns, strategy = self.aggregates(rolled_up=True)
+        where = self.condition()
+        other, admits = self.pick(
+            [
+                ("(SELECT k AS ok, label FROM dim) o", {"a": where}),
+                ("(SELECT k AS ok, e AS label FROM b WHERE bo) o", {"a": where, "b": "bo"}),
+            ]
+        )
+        on = self.pick(["k", "z", "z % 3", "i8"])
+        key = self.pick(KEYS)
+        source = self.pick(
+            [
+                f"a JOIN {other} ON ok = {on} WHERE {where}",
+                f"{other}, a WHERE {on} = ok AND {where}",
+                f"(SELECT * FROM a WHERE {where}) a LEFT JOIN {other} ON k = ok",
+                f"{other} CROSS JOIN a WHERE {where}",
+            ]
+        )
+        sql = self.pick(
+            [
+                f"SELECT {columns} FROM {source}",
+                f"SELECT label, {columns} FROM {source} GROUP BY label HAVING count(*) > 1",
+                f"SELECT label, {spelled(key)} AS g, {columns} FROM {source} GROUP BY label, {key}",
+                f"SELECT label, ok, {columns} FROM {source} GROUP BY ROLLUP (label, ok)",
+                f"SELECT {columns} FROM a WHERE {where} AND {on} IN (SELECT ok FROM {other})",
+            ]
+        )
+        if strategy == KERNEL and "b" in admits:
+            strategy = MIXED
+        return Query(sql, strategy, admits, keys=None)
 
     def rows(self):
         before, source, where = self.source()
@@ -317,8 +360,8 @@ class Generator:
                 Query("SELECT md5(x::text) FROM (a JOIN dim USING (k)) x", BUFFERED, every),
                 Query("SELECT id, item FROM a, unnest(es) item", BUFFERED, every),
                 Query("SELECT * FROM totals_a WHERE c > 1", KERNEL, every, keys=("k",)),
-                Query("SELECT id, s FROM b JOIN totals_a USING (k)", BUFFERED, both),
-                Query("SELECT label, sum(z) FROM a JOIN dim USING (k) GROUP BY 1", BUFFERED, every),
+                Query("SELECT id, s FROM b JOIN totals_a USING (k)", MIXED, both),
+                Query("SELECT label, sum(z) FROM a JOIN dim USING (k) GROUP BY 1", KERNEL, every),
                 Query(
                     "SELECT label, count(id) FROM dim LEFT JOIN a ON a.k = dim.k AND bo GROUP BY 1",
                     BUFFERED,
@@ -329,7 +372,9 @@ class Generator:
                     BUFFERED,
                     {"a": "true", "b": "bo"},
                 ),
-                Query("SELECT a.id FROM a LEFT JOIN b USING (z) WHERE b.id IS NULL", BUFFERED, both),
+                Query(
+                    "SELECT a.id FROM a LEFT JOIN b USING (z) WHERE b.id IS NULL", BUFFERED, both
+                ),
                 Query(
                     "SELECT k, (SELECT count(*) FROM dim WHERE dim.k = a.k) FROM a GROUP BY k",
                     KERNEL,
@@ -342,15 +387,23 @@ class Generator:
                     KERNEL,
                     every,
                 ),
-                Query(
-                    "SELECT streamwin.first(id, k), streamwin.last(id, k) FROM a", KERNEL, every
-                ),
+                Query("SELECT streamwin.first(id, k), streamwin.last(id, k) FROM a", KERNEL, every),
                 Query("SELECT array_agg(id) AS arrivals FROM a", BUFFERED, every),
                 # These never divide by zero, though some rows have one.
                 Query(
-                    "SELECT sum(60 / z) AS s, count(*) FROM a WHERE z > (SELECT abs(avg(z)) FROM a)",
+                    "SELECT sum(60 / z), count(*) FROM a WHERE z > (SELECT abs(avg(z)) FROM a)",
                     BUFFERED,
                     every,
+                ),
+                Query(
+                    "SELECT id, label FROM a LEFT JOIN dim ON z <> 0 AND dim.k = 6 / z",
+                    BUFFERED,
+                    every,
+                ),
+                Query(
+                    "SELECT 60 / z FROM (TABLE a UNION ALL TABLE b) s WHERE z <> 0 ORDER BY 1",
+                    BUFFERED,
+                    both,
                 ),
                 Query("SELECT sum(60 / z) FILTER (WHERE z <> 0), count(*) FROM a", KERNEL, every),
                 Query(
@@ -382,7 +435,11 @@ class Generator:
                 ("SELECT id, {} AS x FROM a", BUFFERED, one),
                 ("SELECT id FROM a ORDER BY {}, id LIMIT 2", BUFFERED, one),
                 ("SELECT id, sum({}) OVER (ORDER BY id) FROM a", BUFFERED, one),
-                ("SELECT {} AS x, mode() WITHIN GROUP (ORDER BY k) FROM a GROUP BY CUBE (1)", BUFFERED, one),
+                (
+                    "SELECT {} AS x, mode() WITHIN GROUP (ORDER BY k) FROM a GROUP BY CUBE (1)",
+                    BUFFERED,
+                    one,
+                ),
                 ("SELECT id FROM a WHERE {} IN (SELECT k FROM dim)", BUFFERED, one),
                 ("SELECT id, label FROM a JOIN dim ON dim.k = {}", BUFFERED, one),
                 ("SELECT id, label FROM a, dim WHERE dim.k = {}", BUFFERED, one),
@@ -391,8 +448,17 @@ class Generator:
                 ("SELECT sum({}) FROM (TABLE a UNION ALL TABLE b) s", BUFFERED, two),
                 ("SELECT sum({}) FROM (SELECT * FROM a ORDER BY id) s", BUFFERED, one),
                 ("SELECT id, x FROM a, generate_series(1, ({}) % 3) x", BUFFERED, one),
-                ("SELECT id, (SELECT count(*) FROM dim WHERE dim.k < {}) FROM a", BUFFERED, one),
-                ("WITH s AS (TABLE a) SELECT sum({}), (SELECT count(*) FROM s) FROM s", BUFFERED, one),
+                ("SELECT count(*) FROM a JOIN dim ON dim.k = {}", None, one),
+                (
+                    "SELECT id, x.p FROM a, jsonb_to_record(j) x(p int)",
+                    BUFFERED,
+                    {"a": "jsonb_typeof(j) <> 'object'"},
+                ),
+                (
+                    "WITH s AS (TABLE a) SELECT sum({}), (SELECT count(*) FROM s) FROM s",
+                    BUFFERED,
+                    one,
+                ),
                 (
                     "SELECT id, x FROM a, jsonb_array_elements(j) x",
                     BUFFERED,
@@ -413,6 +479,7 @@ class Generator:
             self.above_groups: 3,
             self.grouping_sets: 2,
             self.joined: 4,
+            self.aggregated_join: 3,
             self.rows: 2,
             self.fixed: 2,
             self.raising: 3,

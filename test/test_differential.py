@@ -3,8 +3,8 @@
 A round makes two streams and some queries, each as one window per strategy that it can have, and
 feeds them disordered rows, with a restart on the way. A model says which rows each window has.
 
-STREAMWIN_QUERIES is the number of queries, and STREAMWIN_SEED the seed of the first round. A failure
-names its round's seed.
+STREAMWIN_QUERIES is the number of queries, and STREAMWIN_SEED the seed of the first round. A
+failure names its round's seed.
 """
 
 import collections
@@ -17,7 +17,7 @@ import psycopg
 import pytest
 
 from harness import Cluster
-from random_queries import BUFFERED, COLUMNS, KERNEL, PARTIAL, TYPES, VIEWS, Generator, Query
+from random_queries import BUFFERED, COLUMNS, KERNEL, TYPES, VIEWS, Generator, Query
 
 QUERIES = int(os.environ.get("STREAMWIN_QUERIES", "120"))
 SEED = int(os.environ.get("STREAMWIN_SEED", "1"))
@@ -56,7 +56,9 @@ class Sliced:
             start = row.time // self.size * self.size
             covering = [(start, end) for end in range(first, start + self.size + 1, self.step)]
         else:
-            covering = [(end - self.size, end) for end in range(first, first + self.size, self.step)]
+            covering = [
+                (end - self.size, end) for end in range(first, first + self.size, self.step)
+            ]
         taking = [window for window in covering if window[1] + self.lateness > watermark]
         for window in taking:
             self.rows[window].append(row.id)
@@ -173,16 +175,21 @@ class Round:
         query = self.generator.query()
         case = Case(query, self.rng.choices([Sliced, Sessions, Counted], [6, 2, 1])[0](self.rng))
         wanted = query.strategy
-        if case.model.keyed and (set(query.keys) - {"k"}):
+        if case.model.keyed and query.keys is None:
+            wanted = None
+        elif case.model.keyed and (set(query.keys) - {"k"} or len(query.admits) > 1):
             wanted = BUFFERED
 
         strategy, explained = self.create_window(case)
-        if strategy != wanted:
+        if wanted not in (strategy, None):
             self.fail(case, case.windows[0], f"{explained}, not {wanted}")
         if strategy == KERNEL:
             self.create_window(case, "SET LOCAL streamwin.enable_kernels = off")
-        if strategy in (KERNEL, PARTIAL):
-            assert self.create_window(case, "SET LOCAL streamwin.enable_incremental = off")[0] == BUFFERED
+        if strategy != BUFFERED:
+            assert (
+                self.create_window(case, "SET LOCAL streamwin.enable_incremental = off")[0]
+                == BUFFERED
+            )
         if self.rng.random() < 0.3:
             try:
                 self.create_window(case, options=", parallelism => 2")
@@ -260,7 +267,10 @@ class Round:
         if actual != expected:
             lines = [
                 f"  {label} {str(row)[:300]}"
-                for label, rows in (("missing", expected - actual), ("unexpected", actual - expected))
+                for label, rows in (
+                    ("missing", expected - actual),
+                    ("unexpected", actual - expected),
+                )
                 for row in sorted(rows)[:3]
             ]
             self.fail(case, window, "\n".join([sql, *lines]))
@@ -271,11 +281,8 @@ class Round:
             try:
                 return self.db.execute("SELECT streamwin.sync('4 minutes')")
             except psycopg.Error:
-                failed = dict(
-                    self.db.rows(
-                        "SELECT window_name, last_error FROM streamwin.windows WHERE state = 'failed'"
-                    )
-                )
+                errors = "SELECT window_name, last_error FROM streamwin.windows"
+                failed = dict(self.db.rows(f"{errors} WHERE state = 'failed'"))
                 if not failed:
                     raise
             for case in self.cases:
@@ -291,7 +298,9 @@ class Round:
             expected = self.oracle(case)
             closed = "WHERE is_closed" if isinstance(case.model, Counted) else ""
             for name in case.windows:
-                self.compare(case, name, f"SELECT r0::text FROM {name}{suffix} r0 {closed}", expected)
+                self.compare(
+                    case, name, f"SELECT r0::text FROM {name}{suffix} r0 {closed}", expected
+                )
                 late = f"SELECT (data ->> 'id')::int, reason::text FROM {name}_late"
                 self.compare(case, name, late, case.late)
         self.pending = []
@@ -342,7 +351,9 @@ def test_random_queries_equal_plain_sql(server, report):
 
     tally, failures = collections.Counter(), []
     for seed, done in enumerate(range(0, QUERIES, QUERIES_PER_ROUND), SEED):
-        failures += Round(server, seed, extensions, tally).play(min(QUERIES - done, QUERIES_PER_ROUND))
+        failures += Round(server, seed, extensions, tally).play(
+            min(QUERIES - done, QUERIES_PER_ROUND)
+        )
     if failures:
         pytest.fail("\n\n".join([f"{len(failures)} failures", *failures[:40]]), pytrace=False)
     report(f"{QUERIES} queries, with extensions {extensions}, equal plain SQL: {dict(tally)}")

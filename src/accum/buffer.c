@@ -105,11 +105,17 @@ buffer_rows(const Accum *accum, const Arena *arena, const char *record,
 			int64 *nrows)
 {
 	const RowBuffer *buffer = FIELD(const RowBuffer, record, accum->offset);
-	const char **rows = MemoryContextAllocHuge(CurrentMemoryContext,
-											   buffer->count * sizeof(char *));
-	const char *next = bytes_data(arena, &buffer->rows);
+	const char **rows;
+	const char *next;
 	bool sorted = true;
 
+	*nrows = buffer->count;
+	if (buffer->count == 0)
+		return NULL;
+
+	rows = MemoryContextAllocHuge(CurrentMemoryContext,
+								  buffer->count * sizeof(char *));
+	next = bytes_data(arena, &buffer->rows);
 	for (int64 i = 0; i < buffer->count; i++)
 	{
 		rows[i] = next + sizeof(RowHeader);
@@ -118,6 +124,5 @@ buffer_rows(const Accum *accum, const Arena *arena, const char *record,
 	}
 	if (!sorted)
 		sort_rows(rows, buffer->count);
-	*nrows = buffer->count;
 	return rows;
 }

@@ -53,6 +53,7 @@
 
 #if PG_VERSION_NUM < 180000
 #define pg_noreturn _Noreturn
+#define ATTRIBUTE_GENERATED_VIRTUAL 'v'
 #define ExecutorRun(query, direction, count) \
 	ExecutorRun(query, direction, count, true)
 #endif
@@ -66,6 +67,20 @@ compat_selected_columns(Query *query, RangeTblEntry *rte)
 #else
 	return rte->selectedCols;
 #endif
+}
+
+/* Where a query keeps its grouping expressions, unless in its target list. */
+static inline List **
+compat_separate_grouping(Query *query)
+{
+#if PG_VERSION_NUM >= 180000
+	foreach_node(RangeTblEntry, rte, query->rtable)
+	{
+		if (rte->rtekind == RTE_GROUP)
+			return &rte->groupexprs;
+	}
+#endif
+	return NULL;
 }
 
 /* Writes grouping expressions out in place, as versions before 18 do. */

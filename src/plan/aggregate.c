@@ -13,6 +13,7 @@
 
 #include "access/transam.h"
 #include "catalog/pg_aggregate.h"
+#include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -45,16 +46,104 @@ same_accum(const Accum *a, const Accum *b)
 		   a->collation == b->collation && a->function == b->function;
 }
 
+static Const *
+int8_constant(int64 value)
+{
+	return makeConst(INT8OID, -1, InvalidOid, sizeof(int64),
+					 Int64GetDatum(value), false, true);
+}
+
+static Expr *
+cast(Expr *expression, Oid type)
+{
+	return (Expr *) coerce_to_target_type(NULL, (Node *) expression,
+										  exprType((Node *) expression), type,
+										  -1, COERCION_EXPLICIT,
+										  COERCE_EXPLICIT_CAST, -1);
+}
+
 /* Returns the column of the groups that holds the accumulator's result. */
+static Expr *
+group_column(AggregatePlanner *planner, Accum *accum, Oid collation)
+{
+	PlanInput *input = &planner->plan->inputs[planner->reference->input];
+	int position = 0;
+
+	accum->input = planner->reference->input;
+	while (position < list_length(input->accums) &&
+		   !same_accum(list_nth(input->accums, position), accum))
+		position++;
+	if (position == list_length(input->accums))
+		input->accums = lappend(input->accums, accum);
+
+	return (Expr *) makeVar(reference_top(planner->reference)->rtindex,
+							(AttrNumber) (planner->plan->nkeys + position + 1),
+							accum->result_type, -1, collation, 0);
+}
+
+static Expr *
+aggregate_column(Oid function, Oid type, Expr *column)
+{
+	Aggref *aggref = makeNode(Aggref);
+
+	aggref->aggfnoid = function;
+	aggref->aggtype = type;
+	aggref->aggcollid = aggref->inputcollid = exprCollation((Node *) column);
+	aggref->aggargtypes = list_make1_oid(exprType((Node *) column));
+	aggref->args = list_make1(makeTargetEntry(column, 1, NULL, false));
+	aggref->aggkind = AGGKIND_NORMAL;
+	aggref->aggno = aggref->aggtransno = aggref->location = -1;
+	return (Expr *) aggref;
+}
+
+/* An accumulator's result for several groups, from its result for each. */
+static Expr *
+roll_up(Call *call, const Accum *accum, Expr *column)
+{
+	const AccumMethods *methods = accum->methods;
+	Oid type = accum->result_type;
+
+	if (methods == &count_rows_kernel || methods == &count_values_kernel)
+	{
+		CoalesceExpr *count = makeNode(CoalesceExpr);
+
+		count->coalescetype = INT8OID;
+		count->args =
+			list_make2(cast(aggregate_column(F_SUM_INT8, NUMERICOID, column),
+							INT8OID),
+					   int8_constant(0));
+		count->location = -1;
+		return (Expr *) count;
+	}
+	if (methods == &integer_sum_kernel || methods == &numeric_sum_kernel)
+		return cast(aggregate_column(type == INT8OID ? F_SUM_INT8 :
+													   F_SUM_NUMERIC,
+									 NUMERICOID, column),
+					type);
+	if (methods == &float_sum_kernel)
+		return aggregate_column(F_SUM_FLOAT8, type, column);
+	if (accum->function == F_INTERVAL_PL)
+		return aggregate_column(F_SUM_INTERVAL, type, column);
+	if (methods == &integer_min_kernel || methods == &integer_max_kernel ||
+		methods == &fold_kernel)
+		return aggregate_column(call->aggref->aggfnoid, type, column);
+
+	call->planner->obstacle =
+		psprintf("aggregate %s cannot be rolled up across joins or grouping sets",
+				 call->name);
+	return column;
+}
+
+/* Returns the accumulator's result. */
 static Expr *
 accumulate_with(Call *call, const AccumMethods *methods, List *args, Oid type,
 				Oid function)
 {
-	QueryPlan *plan = call->planner->plan;
-	Program *program = plan->inputs[0].program;
+	AggregatePlanner *planner = call->planner;
+	Program *program = planner->plan->inputs[planner->reference->input].program;
 	List *guards = call->filter != NULL ? list_make1(call->filter) : NIL;
 	Accum *accum = palloc0(sizeof(Accum));
-	int position = 0;
+	Expr *column;
 	ListCell *cell;
 
 	accum->methods = methods;
@@ -76,33 +165,17 @@ accumulate_with(Call *call, const AccumMethods *methods, List *args, Oid type,
 	if (methods == &first_kernel || methods == &last_kernel)
 		accum->args = lappend_int(accum->args, TERM_SEQUENCE);
 
-	while (position < list_length(plan->accums) &&
-		   !same_accum(list_nth(plan->accums, position), accum))
-		position++;
-	if (position == list_length(plan->accums))
-		plan->accums = lappend(plan->accums, accum);
-
-	return (Expr *) makeVar(reference_top(call->planner->reference)->rtindex,
-							(AttrNumber) (plan->nkeys + position + 1), type, -1,
-							type == call->aggref->aggtype ?
-								call->aggref->aggcollid :
-								InvalidOid,
-							0);
+	column =
+		group_column(planner, accum,
+					 type == call->aggref->aggtype ? call->aggref->aggcollid :
+													 InvalidOid);
+	return planner->rolls_up ? roll_up(call, accum, column) : column;
 }
 
 static Expr *
 accumulate(Call *call, const AccumMethods *methods, Expr *arg, Oid type)
 {
 	return accumulate_with(call, methods, list_make1(arg), type, InvalidOid);
-}
-
-static Expr *
-cast(Expr *expression, Oid type)
-{
-	return (Expr *) coerce_to_target_type(NULL, (Node *) expression,
-										  exprType((Node *) expression), type,
-										  -1, COERCION_EXPLICIT,
-										  COERCE_EXPLICIT_CAST, -1);
 }
 
 static Expr *
@@ -162,11 +235,27 @@ sum_kernel(Call *call, Expr *arg, Oid type)
 }
 
 static Expr *
+float_avg_of(Call *call, Expr *arg)
+{
+	Expr *sum;
+
+	if (!call->planner->rolls_up)
+		return accumulate(call, &float_avg_kernel, arg, FLOAT8OID);
+
+	/* Unlike sum, avg starts from zero, and so never gives -0. */
+	sum =
+		apply(F_FLOAT8PL,
+			  list_make2(cast((Expr *) int8_constant(0), FLOAT8OID),
+						 accumulate(call, &float_sum_kernel, arg, FLOAT8OID)));
+	return apply(F_FLOAT8DIV,
+				 list_make2(sum, cast(count_of(call, arg), FLOAT8OID)));
+}
+
+static Expr *
 avg_kernel(Call *call, Expr *arg, Oid type)
 {
 	if (type == FLOAT4OID || type == FLOAT8OID)
-		return accumulate(call, &float_avg_kernel, cast(arg, FLOAT8OID),
-						  FLOAT8OID);
+		return float_avg_of(call, cast(arg, FLOAT8OID));
 	if (type == INTERVALOID)
 	{
 		Expr *sum = interval_sum_of(call, arg);
@@ -330,6 +419,22 @@ lower_call(Call *call)
 	return NULL;
 }
 
+/* A condition that leaves out a group which holds only other streams' rows. */
+Expr *
+plan_group_has_rows(AggregatePlanner *planner)
+{
+	Accum *count = palloc0(sizeof(Accum));
+
+	count->methods = &count_rows_kernel;
+	count->filter = NO_TERM;
+	count->result_type = INT8OID;
+
+	return make_opclause(Int8LessOperator, BOOLOID, false,
+						 (Expr *) int8_constant(0),
+						 group_column(planner, count, InvalidOid), InvalidOid,
+						 InvalidOid);
+}
+
 /* On failure, sets the planner's obstacle. */
 Expr *
 plan_aggregate(AggregatePlanner *planner, Aggref *aggref)
@@ -351,7 +456,8 @@ plan_aggregate(AggregatePlanner *planner, Aggref *aggref)
 	}
 	else if (problem == NULL)
 	{
-		if (!enable_kernels && aggref->aggfnoid != F_COUNT_ANY)
+		if (!enable_kernels && !planner->rolls_up &&
+			aggref->aggfnoid != F_COUNT_ANY)
 			result = use_partial(&call);
 		if (result == NULL)
 			result = use_kernel(&call);

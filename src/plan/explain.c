@@ -35,24 +35,6 @@ deparse_terms(const PlanInput *input, List *terms)
 }
 
 static void
-explain_input(StringInfo out, const PlanInput *input)
-{
-	appendStringInfo(out, "\nStream %s:", input->stream->name);
-	if (input->program->filters != NIL)
-		appendStringInfo(out, "\n  Filter on arrival: %s",
-						 deparse(input, input->program->filters));
-	if (input->keys != NIL)
-		appendStringInfo(out, "\n  Key: %s", deparse_terms(input, input->keys));
-	if (input->buffer != NULL)
-		appendStringInfo(out, "\n  Columns kept: %s",
-						 deparse_terms(input, input->buffer->args));
-	if (input->program->needs_executor)
-		appendStringInfoString(
-			out,
-			"\n  Expressions are evaluated row by row, which is slower than plain columns.");
-}
-
-static void
 explain_accum(StringInfo out, const PlanInput *input, const Accum *accum)
 {
 	if (accum->methods == &partial_aggregate)
@@ -70,13 +52,38 @@ explain_accum(StringInfo out, const PlanInput *input, const Accum *accum)
 						 deparse_terms(input, list_make1_int(accum->filter)));
 }
 
+static void
+explain_input(StringInfo out, const QueryPlan *plan, const PlanInput *input)
+{
+	ListCell *cell;
+
+	appendStringInfo(out, "\nStream %s:", input->stream->name);
+	if (input->program->filters != NIL)
+		appendStringInfo(out, "\n  Filter on arrival: %s",
+						 deparse(input, input->program->filters));
+	if (input->keys != NIL &&
+		(input->buffer == NULL || plan->why_buffered != NULL))
+		appendStringInfo(out, "\n  Key: %s", deparse_terms(input, input->keys));
+	if (input->buffer != NULL)
+		appendStringInfo(out, "\n  Columns kept: %s",
+						 deparse_terms(input, input->buffer->args));
+	foreach(cell, input->accums)
+		explain_accum(out, input, lfirst(cell));
+	if (input->program->needs_executor)
+		appendStringInfoString(
+			out,
+			"\n  Expressions are evaluated row by row, which is slower than plain columns.");
+}
+
 static const char *
 strategy(const QueryPlan *plan)
 {
 	ListCell *cell;
 
-	if (!plan->incremental)
+	if (plan->why_buffered != NULL)
 		return psprintf("buffered, because %s", plan->why_buffered);
+	if (plan->ninputs > 1)
+		return "kernel and buffer, because only one stream can be aggregated on arrival";
 	foreach(cell, plan->accums)
 	{
 		if (((Accum *) lfirst(cell))->methods == &partial_aggregate)
@@ -89,21 +96,15 @@ char *
 plan_explain(const QueryPlan *plan)
 {
 	StringInfo out = makeStringInfo();
-	ListCell *cell;
 
 	appendStringInfo(out, "Strategy: %s", strategy(plan));
 	for (int i = 0; i < plan->ninputs; i++)
-		explain_input(out, &plan->inputs[i]);
-	foreach(cell, plan->accums)
-	{
-		if (plan->incremental)
-			explain_accum(out, plan->inputs, lfirst(cell));
-	}
+		explain_input(out, plan, &plan->inputs[i]);
 
 	appendStringInfo(out, "\nOn firing: %s",
 					 plan->direct ?
 						 "each group becomes a result row." :
-					 plan->incremental ?
+					 plan->why_buffered == NULL ?
 						 "the rest of the query runs over the groups." :
 						 "the query runs over the window's rows.");
 	if (!plan->repeatable)

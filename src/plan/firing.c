@@ -9,6 +9,7 @@
 
 #include "nodes/makefuncs.h"
 #include "tcop/tcopprot.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -19,6 +20,10 @@
 #define REPLAN_FACTOR 8
 #define MIN_ROW_ESTIMATE 100
 
+/* A window with this many rows or groups gets at least this much work_mem. */
+#define LARGE_WINDOW_ROWS 10000
+#define LARGE_WINDOW_WORK_MEM_KB (64 * 1024)
+
 #define QUERY_TEXT "streamwin window query"
 
 typedef struct Source
@@ -26,7 +31,7 @@ typedef struct Source
 	RowSource base;
 	Firing *firing;
 	PlanInput *input;
-	const char **rows; /* row images, or with an incremental plan records */
+	const char **rows; /* row images, or records if it is aggregated */
 	int64 capacity;
 	double estimate;
 	Datum *values;
@@ -88,7 +93,8 @@ streamwin_window_end(PG_FUNCTION_ARGS)
 }
 
 static void
-finish_group(Firing *firing, const char *record, Datum *values, bool *nulls)
+finish_group(Firing *firing, const PlanInput *input, const char *record,
+			 Datum *values, bool *nulls)
 {
 	int nkeys = firing->plan->nkeys;
 	ListCell *cell;
@@ -99,7 +105,7 @@ finish_group(Firing *firing, const char *record, Datum *values, bool *nulls)
 								  firing->key_record, &nulls[k]) :
 						group_key(firing->arena, &firing->keys->keys[k], record,
 								  &nulls[k]);
-	foreach(cell, firing->plan->accums)
+	foreach(cell, input->accums)
 	{
 		Accum *accum = lfirst(cell);
 		int i = nkeys + foreach_current_index(cell);
@@ -114,7 +120,8 @@ fetch_group(RowSource *base, int64 row, Datum *values, bool *nulls)
 {
 	Source *source = (Source *) base;
 
-	finish_group(source->firing, source->rows[row], values, nulls);
+	finish_group(source->firing, source->input, source->rows[row], values,
+				 nulls);
 }
 
 static void
@@ -194,9 +201,9 @@ prepare_sources(Firing *firing)
 		source->firing = firing;
 		source->input = &plan->inputs[i];
 		source->base =
-			plan->incremental ?
-				(RowSource){0, plan->nkeys + list_length(plan->accums), NULL,
-							fetch_group} :
+			source->input->buffer == NULL ?
+				(RowSource){0, plan->nkeys + list_length(source->input->accums),
+							NULL, fetch_group} :
 				(RowSource){0, desc->natts, desc, fetch_buffered};
 		source->values = palloc(desc->natts * sizeof(Datum));
 		source->nulls = palloc(desc->natts);
@@ -278,7 +285,8 @@ project_groups(Firing *firing, char *const *records, int n)
 	for (int i = 0; i < n; i++)
 	{
 		CHECK_FOR_INTERRUPTS();
-		finish_group(firing, records[i], slot->tts_values, slot->tts_isnull);
+		finish_group(firing, firing->plan->inputs, records[i], slot->tts_values,
+					 slot->tts_isnull);
 		if (ExecQual(firing->having, context))
 			receive_row(ExecProject(firing->projection), &firing->receiver);
 		ResetExprContext(context);
@@ -302,9 +310,18 @@ collect_groups(Source *source, char *const *records, int n)
 	source->base.nrows += n;
 }
 
+/* Only one of a window's records has buffered rows. */
+static void
+collect_rows(Source *source, const Arena *arena, char *const *records, int n)
+{
+	for (int i = 0; i < n && source->base.nrows == 0; i++)
+		source->rows = buffer_rows(source->input->buffer, arena, records[i],
+								   &source->base.nrows);
+}
+
 /*
- * Adds some of the window's records, all from one arena; a buffered plan has
- * just one.  They must stay as they are until firing_end().
+ * Adds some of the window's records, all from one arena.  They must stay as
+ * they are until firing_end().
  */
 void
 firing_add(Firing *firing, const Arena *arena, char *const *records, int n)
@@ -315,14 +332,12 @@ firing_add(Firing *firing, const Arena *arena, char *const *records, int n)
 	firing->arena = arena;
 	if (plan->direct)
 		project_groups(firing, records, n);
-	else if (plan->incremental)
-		collect_groups(firing->sources, records, n);
-	else
+	for (int i = 0; !plan->direct && i < plan->ninputs; i++)
 	{
-		for (int i = 0; i < plan->ninputs; i++)
-			firing->sources[i].rows =
-				buffer_rows(plan->inputs[i].buffer, arena, records[0],
-							&firing->sources[i].base.nrows);
+		if (plan->inputs[i].buffer == NULL)
+			collect_groups(&firing->sources[i], records, n);
+		else
+			collect_rows(&firing->sources[i], arena, records, n);
 	}
 	MemoryContextSwitchTo(previous);
 }
@@ -340,8 +355,20 @@ outgrew_statement(Firing *firing)
 }
 
 static void
+set_locally(const char *name, const char *value)
+{
+	set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
+					  true, 0, false);
+}
+
+/*
+ * The inputs have no statistics, without which the planner expects long hash
+ * chains, and would sort both sides of a join instead.
+ */
+static void
 plan_statement(Firing *firing)
 {
+	int guc_level = NewGUCNestLevel();
 	MemoryContext previous = MemoryContextSwitchTo(firing->statement_context);
 	ListCell *cell;
 
@@ -354,18 +381,33 @@ plan_statement(Firing *firing)
 		foreach(cell, source->input->entries)
 			lfirst_node(RangeTblEntry, cell)->enrtuples = source->estimate;
 	}
+	set_locally("enable_mergejoin", "off");
 	firing->statement =
 		pg_plan_query(copyObject(firing->plan->query), QUERY_TEXT, 0, NULL);
 	firing->statement->jitFlags = 0; /* it would be compiled for every window */
+	AtEOXact_GUC(true, guc_level);
 	MemoryContextSwitchTo(previous);
+}
+
+static bool
+needs_more_memory(const Firing *firing)
+{
+	int64 nrows = 0;
+
+	for (int i = 0; i < firing->plan->ninputs; i++)
+		nrows += firing->sources[i].base.nrows;
+	return nrows >= LARGE_WINDOW_ROWS && work_mem < LARGE_WINDOW_WORK_MEM_KB;
 }
 
 static void
 execute(Firing *firing, int flags)
 {
+	int guc_level = needs_more_memory(firing) ? NewGUCNestLevel() : 0;
 	MemoryContext previous = MemoryContextSwitchTo(firing->window_context);
 	QueryDesc *query;
 
+	if (guc_level > 0)
+		set_locally("work_mem", psprintf("%d", LARGE_WINDOW_WORK_MEM_KB));
 	if (outgrew_statement(firing))
 		plan_statement(firing);
 	query = CreateQueryDesc(firing->statement, QUERY_TEXT, GetActiveSnapshot(),
@@ -379,6 +421,8 @@ execute(Firing *firing, int flags)
 	}
 	ExecutorEnd(query);
 	FreeQueryDesc(query);
+	if (guc_level > 0)
+		AtEOXact_GUC(true, guc_level);
 	MemoryContextSwitchTo(previous);
 }
 

@@ -5,6 +5,11 @@
  * The query level that aggregates the stream is rewritten to read finished
  * groups instead: the keys, and then one column per accumulator.  Its HAVING
  * becomes its WHERE, and everything above it stays as it was.
+ *
+ * If that level has grouping sets, or joins the stream to something, the groups
+ * are finer than its own: their keys include the stream's side of each
+ *equality. The level then keeps its GROUP BY, and "rolls up" the groups, as by
+ *summing their counts.
  */
 #include "postgres.h"
 
@@ -12,6 +17,7 @@
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
 #include "plan/reference.h"
@@ -19,9 +25,11 @@
 typedef struct Rewriter
 {
 	AggregatePlanner planner;
-	List *grouped; /* the GROUP BY expressions */
-	List *columns; /* the key that each of them is, as a Var */
-	Index depth;   /* in subqueries */
+	List *keys;		 /* lowered */
+	bool keys_fixed; /* by a keyed window */
+	List *grouped;	 /* the level's expressions that are keys */
+	List *columns;	 /* the key that each of them is, as a Var */
+	Index depth;	 /* in subqueries */
 } Rewriter;
 
 static Node *
@@ -63,10 +71,14 @@ rewrite_mutator(Node *node, Rewriter *rewriter)
 		Var *var = copyObject((Var *) node);
 
 		var->varlevelsup = 0;
+		if (!level_is_mentioned(reference_top(rewriter->planner.reference),
+								(Node *) var))
+			return copyObject(node);
 		result = as_key(rewriter, (Node *) var);
-		return result ? result :
-						obstruct(rewriter, node,
-								 "it selects a column that is not in GROUP BY");
+		return result ?
+				   result :
+				   obstruct(rewriter, node,
+							"it uses a column of the stream outside GROUP BY, aggregates and equalities");
 	}
 	if (rewriter->depth == 0 && (result = as_key(rewriter, node)) != NULL)
 		return result;
@@ -76,7 +88,7 @@ rewrite_mutator(Node *node, Rewriter *rewriter)
 				   (Node *) plan_aggregate(&rewriter->planner, (Aggref *) node) :
 				   obstruct(rewriter, node,
 							"a subquery contains one of its aggregates");
-	if (IsA(node, GroupingFunc) &&
+	if (IsA(node, GroupingFunc) && !rewriter->planner.rolls_up &&
 		((GroupingFunc *) node)->agglevelsup == rewriter->depth)
 		return obstruct(rewriter, node, "it calls GROUPING");
 
@@ -109,59 +121,160 @@ position_in(List *expressions, const Expr *wanted)
 	return -1;
 }
 
-/* Adds to *keys if it may; a keyed window has fixed them already. */
+/* Makes an expression of the level a key.  Returns the obstacle, if any. */
 static const char *
-match_keys(Rewriter *rewriter, List **keys, bool fixed)
+add_key(Rewriter *rewriter, Node *expression, Expr *key)
 {
-	Level *top = reference_top(rewriter->planner.reference);
-	ListCell *cell;
-
-	foreach(cell, top->query->groupClause)
+	if (position_in(rewriter->keys, key) < 0)
 	{
-		SortGroupClause *clause = lfirst(cell);
-		Node *grouped =
-			get_sortgroupclause_expr(clause, top->query->targetList);
-		Expr *key = reference_lower(rewriter->planner.reference, grouped);
-		Oid type = exprType(grouped);
-
-		if (key == NULL)
-			return "a GROUP BY expression needs more than one row of the stream";
-		if (!key_type_supported(type) ||
-			clause->eqop != lookup_type_cache(type, TYPECACHE_EQ_OPR)->eq_opr)
-			return psprintf("keys of type %s cannot be hashed",
-							format_type_be(type));
-		if (position_in(*keys, key) < 0)
-		{
-			if (fixed)
-				return "it groups by more than the window's key";
-			*keys = lappend(*keys, key);
-		}
-		rewriter->grouped = lappend(rewriter->grouped, grouped);
-		rewriter->columns =
-			lappend(rewriter->columns,
-					column_like(top->rtindex, position_in(*keys, key), grouped));
+		if (rewriter->keys_fixed)
+			return "it groups by more than the window's key";
+		rewriter->keys = lappend(rewriter->keys, key);
 	}
+	rewriter->grouped = lappend(rewriter->grouped, expression);
+	rewriter->columns =
+		lappend(rewriter->columns,
+				column_like(reference_top(rewriter->planner.reference)->rtindex,
+							position_in(rewriter->keys, key), expression));
 	return NULL;
 }
 
 static const char *
-check_shape(List *references)
+add_grouping_keys(Rewriter *rewriter)
 {
-	Reference *reference = linitial(references);
+	const Reference *reference = rewriter->planner.reference;
 	Level *top = reference_top(reference);
+	const char *obstacle = NULL;
+	List *seen = NIL;
+	ListCell *cell;
+
+	foreach(cell, query_grouping(top->query))
+	{
+		Node *grouped = lfirst(cell);
+		Expr *key = reference_lower(reference, grouped);
+
+		if (rewriter->planner.rolls_up && !level_is_mentioned(top, grouped))
+			continue;
+		if (key == NULL)
+			return "a GROUP BY expression needs more than one row of the stream";
+		if (!key_type_supported(exprType(grouped)))
+			return psprintf("keys of type %s cannot be hashed",
+							format_type_be(exprType(grouped)));
+		if (top->query->groupingSets != NIL && list_member(seen, key))
+			return "its grouping sets have one expression under two names";
+		if ((obstacle = add_key(rewriter, grouped, key)) != NULL)
+			return obstacle;
+		seen = lappend(seen, key);
+	}
+
+	foreach(cell, top->query->groupClause)
+	{
+		SortGroupClause *clause = lfirst(cell);
+		Oid type =
+			exprType(get_sortgroupclause_expr(clause, top->query->targetList));
+
+		if (clause->eqop != lookup_type_cache(type, TYPECACHE_EQ_OPR)->eq_opr)
+			return "it groups by an equality other than the type's own";
+	}
+	return NULL;
+}
+
+/* Are equal values identical, so that one can stand for all in any expression? */
+static bool
+equality_is_identity(Node *expression)
+{
+	KeyType key;
+
+	if (!key_type_supported(exprType(expression)))
+		return false;
+	key_type_init(&key, exprType(expression), exprCollation(expression));
+	return key.match != MATCH_FUNCTION;
+}
+
+/* An operand that cannot be a key is left for the rewriting to object to. */
+static void
+add_equality_keys(Rewriter *rewriter, Node *condition)
+{
+	const Reference *reference = rewriter->planner.reference;
+	bool always_evaluated = list_member_ptr(reference->residue, condition);
+	OpExpr *op = (OpExpr *) (IsA(condition, SubLink) ?
+								 ((SubLink *) condition)->testexpr :
+								 condition);
+	ListCell *cell;
+
+	if (!is_opclause(op) ||
+		!op_hashjoinable(op->opno, exprType(linitial(op->args))))
+		return;
+	foreach(cell, op->args)
+	{
+		Expr *key = reference_lower(reference, lfirst(cell));
+
+		if (contain_var_clause((Node *) key) &&
+			equality_is_identity(lfirst(cell)) &&
+			(always_evaluated || !expression_can_raise(key)))
+			add_key(rewriter, lfirst(cell), key);
+	}
+}
+
+static void
+rewrite_joins(Rewriter *rewriter, Query *query)
+{
+	ListCell *clause;
+	ListCell *cell;
+
+	foreach(clause, jointree_conditions((Node *) query->jointree))
+	{
+		foreach(cell, (List *) lfirst(clause))
+			add_equality_keys(rewriter, lfirst(cell));
+	}
+	query->jointree =
+		(FromExpr *) rewrite_mutator((Node *) query->jointree, rewriter);
+}
+
+static void
+rewrite_output(Rewriter *rewriter, Query *query)
+{
+	List **grouping = compat_separate_grouping(query);
+
+	if (grouping != NULL)
+		*grouping = (List *) rewrite_mutator((Node *) *grouping, rewriter);
+	query->targetList =
+		(List *) rewrite_mutator((Node *) query->targetList, rewriter);
+	query->havingQual = rewrite_mutator(query->havingQual, rewriter);
+	if (rewriter->planner.rolls_up)
+		return;
+
+	query->jointree->quals = query->havingQual;
+	query->havingQual = NULL;
+	query->groupClause = NIL;
+	query->hasAggs = false;
+}
+
+static const char *
+check_shape(const QueryPlan *plan, List *references, const Reference *reference)
+{
+	Query *query = reference_top(reference)->query;
+	ListCell *cell;
 
 	if (!enable_incremental)
 		return "streamwin.enable_incremental was off when the window was created";
-	if (list_length(references) > 1)
-		return "it reads streams in more than one place";
-	if (!level_has_one_source(top))
-		return "the stream is joined before it is aggregated";
-	if (!query_aggregates(top->query))
+	if (list_length(references_to(references, reference->input)) > 1)
+		return "it reads a stream in more than one place";
+	if (!query_aggregates(query))
 		return "it does not aggregate the stream's rows directly";
-	if (top->query->groupingSets != NIL)
-		return "it has grouping sets";
-	if (reference->residue != NIL)
-		return "a WHERE condition needs more than one row of the stream";
+	if (plan->ninputs > 1 && window_is_keyed(plan->window))
+		return "its window has a key and more than one stream";
+	if (reference->nullable)
+		return "the stream is on the nullable side of an outer join";
+	if ((reference->residue != NIL ||
+		 !level_has_one_source(reference_top(reference))) &&
+		contain_volatile_functions((Node *) query))
+		return "it calls a volatile function on joined rows";
+	foreach(cell, query->rtable)
+	{
+		if (lfirst_node(RangeTblEntry, cell)->lateral)
+			return "it has a lateral join";
+	}
 	return NULL;
 }
 
@@ -191,12 +304,12 @@ find_key_outputs(QueryPlan *plan)
 }
 
 static List *
-group_columns(const QueryPlan *plan, List *keys)
+group_columns(const PlanInput *input, List *keys)
 {
 	List *columns = list_copy(keys);
 	ListCell *cell;
 
-	foreach(cell, plan->accums)
+	foreach(cell, input->accums)
 	{
 		Accum *accum = lfirst(cell);
 
@@ -206,44 +319,69 @@ group_columns(const QueryPlan *plan, List *keys)
 	return columns;
 }
 
+/* The rows of the other inputs go to the group whose keys are all NULL. */
+static void
+set_keys(QueryPlan *plan, int aggregated, List *keys)
+{
+	List *nulls = NIL;
+	ListCell *cell;
+
+	foreach(cell, keys)
+		nulls = lappend(nulls, makeNullConst(exprType(lfirst(cell)), -1,
+											 exprCollation(lfirst(cell))));
+	for (int i = 0; i < plan->ninputs; i++)
+		plan_set_keys(plan, i, i == aggregated ? keys : nulls);
+}
+
 /*
- * keys are those of a keyed window.  If the query cannot be incremental, this
- * returns the reason, and leaves the plan unusable.
+ * Aggregates one of the references on arrival; keys are those of a keyed window.
+ * If it cannot be, this returns the reason, and leaves the plan unusable.
  */
 const char *
-plan_incremental(QueryPlan *plan, List *references, List *keys)
+plan_incremental(QueryPlan *plan, List *references, const Reference *reference,
+				 List *keys)
 {
-	Reference *reference = linitial(references);
+	PlanInput *input = &plan->inputs[reference->input];
 	Level *top = reference_top(reference);
 	Query *query = top->query;
-	Rewriter rewriter = {{plan, reference}};
-	const char *obstacle = check_shape(references);
+	Rewriter rewriter = {{plan, reference}, keys, window_is_keyed(plan->window)};
+	AggregatePlanner *planner = &rewriter.planner;
 
-	if (obstacle == NULL)
-		obstacle = match_keys(&rewriter, &keys, window_is_keyed(plan->window));
-	if (obstacle != NULL)
-		return obstacle;
+	if ((planner->obstacle = check_shape(plan, references, reference)) != NULL)
+		return planner->obstacle;
+	planner->rolls_up = plan->ninputs > 1 || query->groupingSets != NIL ||
+						reference->residue != NIL || !level_has_one_source(top);
 
-	plan_set_keys(plan, reference->input, keys);
-	plan->inputs[reference->input].program->filters = reference->filters;
-	query->targetList =
-		(List *) rewrite_mutator((Node *) query->targetList, &rewriter);
-	query->jointree->quals = rewrite_mutator(query->havingQual, &rewriter);
-	if (rewriter.planner.obstacle != NULL)
-		return rewriter.planner.obstacle;
+	for (int i = 0; i < plan->ninputs; i++)
+	{
+		if (i != reference->input)
+			plan_buffered(plan, i, references);
+	}
+	input->program->filters = reference_take_filters(reference);
+	rewrite_joins(&rewriter, query);
+	if (planner->obstacle != NULL ||
+		(planner->obstacle = add_grouping_keys(&rewriter)) != NULL)
+		return planner->obstacle;
 
-	query->havingQual = NULL;
-	query->groupClause = NIL;
-	query->hasAggs = false;
+	set_keys(plan, reference->input, rewriter.keys);
+	rewrite_output(&rewriter, query);
+	if (planner->obstacle != NULL)
+		return planner->obstacle;
+	if (plan->ninputs > 1)
+		query->jointree->quals =
+			make_and_qual(query->jointree->quals,
+						  (Node *) plan_group_has_rows(planner));
+	plan->accums = list_concat(plan->accums, input->accums);
 
 	/* The stream may be in a WITH query that is now unused, but still planned. */
 	if (list_length(reference->levels) > 1)
 		plan_replace_stream(plan, reference);
-	plan_replace_entry(plan, 0, rt_fetch(top->rtindex, query->rtable),
-					   group_columns(plan, keys));
+	plan_replace_entry(plan, reference->input,
+					   rt_fetch(top->rtindex, query->rtable),
+					   group_columns(input, rewriter.keys));
 
-	plan->incremental = true;
-	plan->direct = query == plan->query && only_projects_groups(query);
+	plan->direct = query == plan->query && !planner->rolls_up &&
+				   only_projects_groups(query);
 	if (plan->direct)
 		find_key_outputs(plan);
 	return NULL;

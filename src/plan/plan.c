@@ -90,8 +90,16 @@ check_columns(PlanInput *input)
 		if (bms_is_member(InvalidAttrNumber, input->columns) &&
 			!attribute->attisdropped)
 			input->columns = bms_add_member(input->columns, attribute->attnum);
-		if (bms_is_member(attribute->attnum, input->columns) &&
-			stream_column(input->stream, attribute->attnum) == NULL)
+		if (!bms_is_member(attribute->attnum, input->columns))
+			continue;
+		if (attribute->attgenerated == ATTRIBUTE_GENERATED_VIRTUAL)
+			ereport(
+				ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("window query cannot use virtual generated column \"%s\" of stream \"%s\"",
+					   NameStr(attribute->attname), input->stream->name),
+				errdetail("A window reads copies of the rows, which do not have that column."),
+				errhint("Write the column's expression in the query, or make the column STORED."));
+		if (stream_column(input->stream, attribute->attnum) == NULL)
 			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
 					errmsg("stream \"%s\" does not capture column \"%s\"",
 						   input->stream->name, NameStr(attribute->attname)),
@@ -237,13 +245,9 @@ plan_input(QueryPlan *plan, int index, List *references)
 	input->columns =
 		expression_columns((Node *) list_make2(keys, input->program->terms),
 						   NULL);
-	foreach(cell, references)
-	{
-		if (((Reference *) lfirst(cell))->input == index)
-			input->columns =
-				bms_add_members(input->columns,
-								((Reference *) lfirst(cell))->columns);
-	}
+	foreach(cell, references_to(references, index))
+		input->columns = bms_add_members(input->columns,
+										 ((Reference *) lfirst(cell))->columns);
 	check_columns(input);
 	return keys;
 }
@@ -257,14 +261,12 @@ plan_refuse_without_stream(void)
 			errhint("Make one a stream with streamwin.create_stream."));
 }
 
-/* With why_buffered NULL, tries for an incremental plan. */
+/* A fresh copy of the outline, since planning rewrites the query. */
 static QueryPlan *
-build(const QueryPlan *outline, const char *why_buffered)
+begin_plan(const QueryPlan *outline, List **references)
 {
 	QueryPlan *plan =
 		memcpy(palloc(sizeof(QueryPlan)), outline, sizeof(QueryPlan));
-	List *references;
-	List *keys = NIL;
 	ListCell *cell;
 
 	plan->query = copyObject(outline->query);
@@ -277,21 +279,42 @@ build(const QueryPlan *outline, const char *why_buffered)
 		plan->inputs[foreach_current_index(cell)].stream = stream;
 	}
 
-	references = references_find(plan, plan->query);
-	if (references == NIL)
+	*references = references_find(plan, plan->query);
+	if (*references == NIL)
 		plan_refuse_without_stream();
+	return plan;
+}
 
+/*
+ * Tries to aggregate each reference on arrival, the last first, since the many
+ * side of a join tends to be written there.  Failing that, buffers them all.
+ */
+static QueryPlan *
+build(const QueryPlan *outline)
+{
+	List *references;
+	QueryPlan *plan = begin_plan(outline, &references);
+	const char *obstacle = NULL;
+
+	for (int r = list_length(references) - 1; r >= 0; r--)
+	{
+		List *keys = NIL;
+
+		for (int i = 0; i < plan->ninputs; i++)
+			keys = plan_input(plan, i, references);
+		obstacle =
+			plan_incremental(plan, references, list_nth(references, r), keys);
+		if (obstacle == NULL)
+			return plan;
+		plan = begin_plan(outline, &references);
+	}
+
+	plan->why_buffered = obstacle;
 	for (int i = 0; i < plan->ninputs; i++)
 	{
-		keys = plan_input(plan, i, references);
-		if (why_buffered != NULL)
-			plan_set_keys(plan, i, keys);
+		plan_set_keys(plan, i, plan_input(plan, i, references));
+		plan_buffered(plan, i, references);
 	}
-	plan->why_buffered = why_buffered;
-	if (why_buffered != NULL)
-		plan_buffered(plan, references);
-	else if ((why_buffered = plan_incremental(plan, references, keys)) != NULL)
-		return build(outline, why_buffered);
 	return plan;
 }
 
@@ -303,8 +326,9 @@ is_repeatable(const QueryPlan *plan)
 	{
 		Program *program = plan->inputs[i].program;
 
-		if (!expression_is_repeatable((Node *) list_make2(program->filters,
-														  program->terms)))
+		if (!expression_is_repeatable((Node *) list_make3(program->filters,
+														  program->terms,
+														  program->calls)))
 			return false;
 	}
 	return plan->window->kind != WINDOW_SESSION ||
@@ -326,7 +350,7 @@ plan_create(const Window *window)
 	outline.output = ExecCleanTypeFromTL(outline.query->targetList);
 	outline.ninputs = list_length(window->streams);
 
-	plan = build(&outline, NULL);
+	plan = build(&outline);
 	for (int i = 0; i < plan->ninputs; i++)
 		program_prepare(plan->inputs[i].program);
 	plan->repeatable = is_repeatable(plan);

@@ -4,7 +4,8 @@
  *
  * An incremental plan aggregates rows as they arrive, and fires a query in
  * which the aggregated stream has been replaced by its groups.  A buffered plan
- * keeps the rows, and fires the query with each stream replaced by them.
+ * keeps the rows, and fires the query with each stream replaced by them.  Only
+ * one stream can be aggregated on arrival; any others are buffered beside it.
  */
 #ifndef STREAMWIN_PLAN_H
 #define STREAMWIN_PLAN_H
@@ -23,7 +24,8 @@ typedef struct PlanInput
 	List *keys;			/* terms */
 	int fire_when;		/* a term, or NO_TERM */
 	Bitmapset *columns; /* all that the window reads, by attribute number */
-	Accum *buffer;		/* of a buffered plan */
+	List *accums;		/* if it is aggregated on arrival */
+	Accum *buffer;		/* if it is not */
 	List *buffered;		/* the attribute numbers of the buffer's columns */
 	List *entries;		/* the range table entries that stand for this input */
 } PlanInput;
@@ -38,12 +40,11 @@ typedef struct QueryPlan
 	PlanInput *inputs;
 	int nkeys;
 	KeyType *keys;
-	List *accums;
+	List *accums; /* of all inputs */
 
-	Query *query;	  /* what runs on firing */
-	TupleDesc output; /* its columns */
-	bool incremental;
-	const char *why_buffered;
+	Query *query;			  /* what runs on firing */
+	TupleDesc output;		  /* its columns */
+	const char *why_buffered; /* NULL in an incremental plan */
 	bool direct;	  /* the query only filters and projects the groups */
 	int *key_outputs; /* with direct: per key, the column that it is, or -1 */
 	bool repeatable;  /* does replaying the log rebuild the same state? */

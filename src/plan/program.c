@@ -10,10 +10,13 @@
 
 #include "access/relation.h"
 #include "access/xact.h"
+#include "funcapi.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/clauses.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/resowner.h"
 
 #include "catalog/expression.h"
@@ -34,7 +37,18 @@ typedef struct ProgramState
 	ExprState *filter;
 	ExprState **terms;
 	int16 *lengths;
+	bool *byval;
 } ProgramState;
+
+/* A function that an error has interrupted cannot be called again. */
+typedef struct CallState
+{
+	ExprContext *context;
+	MemoryContext arguments;
+	ExprState *guard;
+	SetExprState *function;
+	TupleDesc desc;
+} CallState;
 
 /* A pass of the executor over some rows, which can resume after an error. */
 typedef struct Pass
@@ -45,6 +59,7 @@ typedef struct Pass
 	int nrows;
 	int next;
 	int kept;
+	List *calls; /* their CallStates */
 } Pass;
 
 Program *
@@ -72,6 +87,22 @@ program_term(Program *program, Expr *expression)
 	}
 	program->terms = lappend(program->terms, expression);
 	return NUM_FIXED_TERMS + list_length(program->terms) - 1;
+}
+
+/* Has a function, as in FROM, called on each row where all the guards hold. */
+void
+program_call(Program *program, List *guards, RangeTblFunction *function)
+{
+	program->calls =
+		list_append_unique(program->calls, list_make2(guards, function));
+}
+
+/* On some rows, that is. */
+bool
+expression_can_raise(Expr *expression)
+{
+	return contain_leaked_vars((Node *) expression) &&
+		   contain_var_clause((Node *) expression);
 }
 
 /* The expression where all the guards hold, and elsewhere NULL or harmless. */
@@ -139,9 +170,11 @@ program_prepare(Program *program)
 {
 	ListCell *cell;
 
-	program->columns = expression_columns((Node *) program->filters, NULL);
 	program->columns =
-		expression_columns((Node *) program->terms, program->columns);
+		expression_columns((Node *) list_make3(program->filters, program->terms,
+											   program->calls),
+						   NULL);
+	program->calls = (List *) expression_planner((Expr *) program->calls);
 
 	foreach(cell, program->filters)
 	{
@@ -153,17 +186,20 @@ program_prepare(Program *program)
 		else
 			program->other_filters = lappend(program->other_filters, filter);
 	}
-	program->needs_executor = program->other_filters != NIL;
+	program->needs_executor =
+		program->other_filters != NIL || program->calls != NIL;
 
 	program->aliases = palloc(list_length(program->terms) * sizeof(AttrNumber));
 	foreach(cell, program->terms)
 	{
 		Expr *term = expression_planner(lfirst(cell));
 		AttrNumber alias = aliased_column((Node *) term);
+		bool null = IsA(term, Const) && ((Const *) term)->constisnull;
+		bool computed = alias == InvalidAttrNumber && !null;
 
 		program->aliases[foreach_current_index(cell)] = alias;
-		program->computed = lappend(program->computed, alias ? NULL : term);
-		program->needs_executor |= alias == InvalidAttrNumber;
+		program->computed = lappend(program->computed, computed ? term : NULL);
+		program->needs_executor |= computed;
 	}
 }
 
@@ -211,10 +247,12 @@ start_executor(Program *program)
 	state->filter = ExecInitQual(program->other_filters, NULL);
 	state->terms = palloc(nterms * sizeof(ExprState *));
 	state->lengths = palloc(nterms * sizeof(int16));
+	state->byval = palloc(nterms);
 	for (int t = 0; t < nterms; t++)
 	{
 		state->terms[t] = ExecInitExpr(list_nth(program->computed, t), NULL);
-		state->lengths[t] = get_typlen(exprType(list_nth(program->terms, t)));
+		get_typlenbyval(exprType(list_nth(program->terms, t)),
+						&state->lengths[t], &state->byval[t]);
 	}
 
 	state->forget =
@@ -222,6 +260,79 @@ start_executor(Program *program)
 	MemoryContextRegisterResetCallback(program->step_context, &state->forget);
 	program->state = state;
 	MemoryContextSwitchTo(previous);
+}
+
+static TupleDesc
+call_result(const RangeTblFunction *function)
+{
+	TupleDesc desc;
+	Oid type;
+
+	if (function->funccolnames != NIL)
+		return BlessTupleDesc(BuildDescFromLists(function->funccolnames,
+												 function->funccoltypes,
+												 function->funccoltypmods,
+												 function->funccolcollations));
+	get_expr_result_type(function->funcexpr, &type, &desc);
+	if (desc == NULL && type != RECORDOID)
+	{
+		desc = CreateTemplateTupleDesc(1);
+		TupleDescInitEntry(desc, 1, NULL, type, -1, 0);
+	}
+	return desc;
+}
+
+static List *
+start_calls(const Program *program)
+{
+	List *calls = NIL;
+	ListCell *cell;
+
+	foreach(cell, program->calls)
+	{
+		RangeTblFunction *function = lsecond(lfirst(cell));
+		CallState *call = palloc(sizeof(CallState));
+
+		call->context = CreateStandaloneExprContext();
+		call->context->ecxt_scantuple = program->state->context->ecxt_scantuple;
+		call->arguments =
+			AllocSetContextCreate(CurrentMemoryContext, "streamwin arguments",
+								  ALLOCSET_SMALL_SIZES);
+		call->guard = ExecInitQual(linitial(lfirst(cell)), NULL);
+		call->function =
+			ExecInitTableFunctionResult((Expr *) function->funcexpr,
+										call->context, NULL);
+		call->desc = call_result(function);
+		if (call->desc != NULL)
+			calls = lappend(calls, call);
+	}
+	return calls;
+}
+
+static void
+run_calls(List *calls)
+{
+	ListCell *cell;
+
+	foreach(cell, calls)
+	{
+		CallState *call = lfirst(cell);
+
+		if (ExecQual(call->guard, call->context))
+			tuplestore_end(ExecMakeTableFunctionResult(call->function,
+													   call->context,
+													   call->arguments,
+													   call->desc, false));
+	}
+}
+
+/* Kernels read whole words, but hashtext, for one, returns its integer unsigned. */
+static inline Datum
+sign_extend(Datum value, int length)
+{
+	int spare = BITS_PER_BYTE * ((int) sizeof(Datum) - length);
+
+	return Int64GetDatum((int64) (value << spare) >> spare);
 }
 
 /* Results are left in the current memory context, which lasts for the batch. */
@@ -250,9 +361,12 @@ evaluate_row(Program *program, Pass *pass, int row)
 		value = ExecEvalExpr(state->terms[t], state->context, &isnull);
 		if (!isnull && state->lengths[t] == -1)
 			value = PointerGetDatum(PG_DETOAST_DATUM_PACKED(value));
+		else if (state->byval[t])
+			value = sign_extend(value, state->lengths[t]);
 		pass->terms[t].values[row] = value;
 		pass->terms[t].nulls[row] = isnull;
 	}
+	run_calls(pass->calls);
 	return true;
 }
 
@@ -283,6 +397,7 @@ evaluate_rows(Program *program, Pass *pass)
 	ResourceOwner owner = CurrentResourceOwner;
 	ErrorData *volatile error = NULL;
 
+	pass->calls = start_calls(program);
 	BeginInternalSubTransaction(NULL);
 	MemoryContextSwitchTo(context);
 	PG_TRY();
@@ -324,7 +439,7 @@ run_executor(Program *program, Pass *pass, int n)
 		start_executor(program);
 	for (int t = 0; t < nterms; t++)
 	{
-		if (program->aliases[t] == InvalidAttrNumber)
+		if (list_nth(program->computed, t) != NULL)
 			pass->terms[t] = (Vector){palloc0(n * sizeof(Datum)), palloc0(n)};
 	}
 
@@ -337,7 +452,7 @@ run_executor(Program *program, Pass *pass, int n)
 
 	for (int t = 0; t < nterms; t++)
 	{
-		if (program->aliases[t] == InvalidAttrNumber &&
+		if (list_nth(program->computed, t) != NULL &&
 			memchr(pass->terms[t].nulls, true, n) == NULL)
 			pass->terms[t].nulls = NULL;
 	}
@@ -366,6 +481,11 @@ program_run(Program *program, const Vector *columns, Batch *batch)
 	{
 		if (program->aliases[t] != InvalidAttrNumber)
 			pass.terms[t] = columns[program->aliases[t] - 1];
+		else if (list_nth(program->computed, t) == NULL)
+			pass.terms[t] = (Vector){palloc0(batch->n * sizeof(Datum)),
+									 memset(palloc(batch->n), true, batch->n)};
+		else
+			pass.terms[t] = (Vector){NULL};
 	}
 	if (program->comparisons == NIL && !program->needs_executor)
 		return NULL;

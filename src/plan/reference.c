@@ -19,6 +19,7 @@ typedef struct Search
 	QueryPlan *plan;
 	List *scopes; /* the enclosing queries, innermost first */
 	List *references;
+	bool shared; /* within a WITH query's definition, not one of its uses */
 } Search;
 
 typedef struct Lowering
@@ -53,7 +54,10 @@ lower_var(Var *var, Lowering *lowering)
 								  ->query->targetList,
 							  var->varattno);
 	result = lower_mutator((Node *) target->expr, &inner);
-	lowering->failed |= inner.failed;
+
+	/* A set operation that lies between the two levels may convert it. */
+	lowering->failed |=
+		inner.failed || exprType((Node *) target->expr) != var->vartype;
 	return result;
 }
 
@@ -76,6 +80,7 @@ lower_mutator(Node *node, Lowering *lowering)
 			break;
 		case T_Aggref:
 		case T_GroupingFunc:
+		case T_Param:
 		case T_SubLink:
 		case T_WindowFunc:
 			lowering->failed = true;
@@ -116,7 +121,12 @@ collect_conditions(Reference *reference, Node **site)
 
 	lowered = reference->nullable ? NULL : reference_lower(reference, *site);
 	if (lowered == NULL)
+	{
 		reference->residue = lappend(reference->residue, *site);
+		reference->absence_tested |=
+			reference->nullable &&
+			level_is_mentioned(reference_top(reference), *site);
+	}
 	else
 	{
 		reference->filters = lappend(reference->filters, lowered);
@@ -160,6 +170,85 @@ collect_filters(Reference *reference, Node *tree)
 		reference->nullable |= found && padded;
 	}
 	return found;
+}
+
+/* Adds the next level outward, and its conditions. */
+void
+reference_ascend(Reference *reference, Level *level)
+{
+	reference->levels = lappend(reference->levels, level);
+	collect_filters(reference, (Node *) level->query->jointree);
+}
+
+/* Takes the filters out of the query, to be applied on arrival. */
+List *
+reference_take_filters(const Reference *reference)
+{
+	ListCell *cell;
+
+	foreach(cell, reference->sites)
+		*(Node **) lfirst(cell) = makeBoolConst(true, false);
+	return reference->filters;
+}
+
+static List *
+conjuncts(Node *condition)
+{
+	List *result = NIL;
+	ListCell *cell;
+
+	if (!is_andclause(condition))
+		return condition != NULL ? list_make1(condition) : NIL;
+	foreach(cell, ((BoolExpr *) condition)->args)
+		result = list_concat(result, conjuncts(lfirst(cell)));
+	return result;
+}
+
+/* For each ON and WHERE clause, a list of the conditions that it ANDs. */
+List *
+jointree_conditions(Node *tree)
+{
+	List *clauses = NIL;
+	ListCell *cell;
+
+	if (IsA(tree, RangeTblRef))
+		return NIL;
+	if (IsA(tree, JoinExpr))
+		return lappend(list_concat(jointree_conditions(((JoinExpr *) tree)->larg),
+								   jointree_conditions(((JoinExpr *) tree)
+														   ->rarg)),
+					   conjuncts(((JoinExpr *) tree)->quals));
+	foreach(cell, castNode(FromExpr, tree)->fromlist)
+		clauses = list_concat(clauses, jointree_conditions(lfirst(cell)));
+	return lappend(clauses, conjuncts(((FromExpr *) tree)->quals));
+}
+
+/* Might the expression read the level's source, if only as a column of a join? */
+bool
+level_is_mentioned(const Level *level, Node *expression)
+{
+	ListCell *cell;
+
+	foreach(cell, pull_vars_of_level(expression, 0))
+	{
+		int varno = lfirst_node(Var, cell)->varno;
+
+		if (varno == level->rtindex ||
+			rt_fetch(varno, level->query->rtable)->rtekind == RTE_JOIN)
+			return true;
+	}
+	return false;
+}
+
+/* The expressions in GROUP BY. */
+List *
+query_grouping(Query *query)
+{
+	List **separate = compat_separate_grouping(query);
+
+	return separate != NULL ?
+			   *separate :
+			   get_sortgrouplist_exprs(query->groupClause, query->targetList);
 }
 
 bool
@@ -230,18 +319,37 @@ add_reference(Search *search, int input, RangeTblEntry *entry, List *levels)
 
 	reference->input = input;
 	reference->entry = entry;
+	reference->paths = search->shared ? NIL : list_make1(levels);
 	foreach(cell, levels)
 	{
 		Level *level = lfirst(cell);
 
 		if (level->query->setOperations != NULL)
 			break;
-		reference->levels = lappend(reference->levels, level);
-		collect_filters(reference, (Node *) level->query->jointree);
+		reference_ascend(reference, level);
 		if (!only_filters_and_projects(reference))
 			break;
 	}
 	search->references = lappend(search->references, reference);
+}
+
+/* A WITH query with several uses is searched again for each, to find its paths. */
+static void
+note_stream(Search *search, int input, RangeTblEntry *entry, List *levels)
+{
+	ListCell *cell;
+
+	foreach(cell, search->references)
+	{
+		Reference *reference = lfirst(cell);
+
+		if (reference->entry != entry)
+			continue;
+		if (!search->shared)
+			reference->paths = lappend(reference->paths, levels);
+		return;
+	}
+	add_reference(search, input, entry, levels);
 }
 
 /* A WITH query that is used once is searched as if it stood in that place. */
@@ -262,7 +370,7 @@ search_cte(Search *search, const RangeTblEntry *entry, List *levels)
 	{
 		CommonTableExpr *cte = lfirst(cell);
 
-		if (is_inlined(cte) && strcmp(cte->ctename, entry->ctename) == 0)
+		if (!cte->cterecursive && strcmp(cte->ctename, entry->ctename) == 0)
 			search_query(search, castNode(Query, cte->ctequery), levels);
 	}
 	search->scopes = scopes;
@@ -283,6 +391,7 @@ static void
 search_query(Search *search, Query *query, List *outer_levels)
 {
 	List *scopes = search->scopes;
+	bool shared = search->shared;
 	ListCell *cell;
 
 	check_stack_depth();
@@ -291,11 +400,13 @@ search_query(Search *search, Query *query, List *outer_levels)
 
 	foreach(cell, query->cteList)
 	{
-		if (!is_inlined(lfirst(cell)))
-			search_query(search,
-						 (Query *) ((CommonTableExpr *) lfirst(cell))->ctequery,
-						 NIL);
+		CommonTableExpr *cte = lfirst(cell);
+
+		search->shared = shared || !cte->cterecursive;
+		if (!is_inlined(cte))
+			search_query(search, (Query *) cte->ctequery, NIL);
 	}
+	search->shared = shared;
 	foreach(cell, query->rtable)
 	{
 		RangeTblEntry *entry = lfirst(cell);
@@ -311,11 +422,25 @@ search_query(Search *search, Query *query, List *outer_levels)
 		{
 			if (entry->rtekind == RTE_RELATION &&
 				entry->relid == search->plan->inputs[i].stream->relid)
-				add_reference(search, i, entry, levels);
+				note_stream(search, i, entry, levels);
 		}
 	}
 	query_tree_walker(query, search_sublinks, search, QTW_IGNORE_RC_SUBQUERIES);
 	search->scopes = scopes;
+}
+
+List *
+references_to(List *references, int input)
+{
+	List *own = NIL;
+	ListCell *cell;
+
+	foreach(cell, references)
+	{
+		if (((Reference *) lfirst(cell))->input == input)
+			own = lappend(own, lfirst(cell));
+	}
+	return own;
 }
 
 List *
