@@ -92,7 +92,8 @@ CONDITIONS = [
     *("z < 4", "3 >= z", "k <> 1", "bo", "NOT bo", "i4 IS NOT NULL", "t LIKE 'a%'", "ci <> 'A'"),
     *("e > 'sad'", "f8 < 9", "n >= 1", "k IN (0, 2)", "z BETWEEN 1 AND 5", "j ? 'p'", "i8 > k"),
     *("(k = 1 OR z > 2)", "ar @> '{1}'", "k IS NULL", "z > 0 AND 10 / z > 2", "id % 3 <> 0"),
-    *("i2 <= 1::bigint", "d > '1999-12-31'", "z = 2", "t <> 'a'"),
+    *("i2 <= 1::bigint", "d > '1999-12-31'", "z = 2", "t <> 'a'", "z > -7", "i4 >= -5"),
+    *("i8 < 9223372036854775807", "i8 > -9223372036854775808", "i4 <> hashtext('a')", "po <= 2"),
 ]
 
 INTEGERS = ["i2", "i4", "i8", "po", "hashtext(t)", "i4::bigint * 2", "length(t)", "z - k"]
@@ -396,7 +397,7 @@ class Generator:
                     every,
                 ),
                 Query(
-                    "SELECT id, label FROM a LEFT JOIN dim ON z <> 0 AND dim.k = 6 / z",
+                    "SELECT id, label FROM a LEFT JOIN dim ON z <> 0 AND dim.k < 6 / z",
                     BUFFERED,
                     every,
                 ),
@@ -448,6 +449,7 @@ class Generator:
                 ("SELECT sum({}) FROM (TABLE a UNION ALL TABLE b) s", BUFFERED, two),
                 ("SELECT sum({}) FROM (SELECT * FROM a ORDER BY id) s", BUFFERED, one),
                 ("SELECT id, x FROM a, generate_series(1, ({}) % 3) x", BUFFERED, one),
+                ("SELECT id FROM a LEFT JOIN dim ON bo AND dim.k = {}", BUFFERED, one),
                 ("SELECT count(*) FROM a JOIN dim ON dim.k = {}", None, one),
                 (
                     "SELECT id, x.p FROM a, jsonb_to_record(j) x(p int)",

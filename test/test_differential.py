@@ -195,7 +195,7 @@ class Round:
                 self.create_window(case, options=", parallelism => 2")
                 self.tally["parallel"] += 1
             except psycopg.errors.InvalidParameterValue:
-                assert not case.model.keyed
+                assert not isinstance(case.model, Counted)
         self.cases.append(case)
 
     def write(self, start, end):

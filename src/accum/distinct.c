@@ -5,13 +5,17 @@
  * A slot is one word, and zero when empty.  For integers it is the value, with
  * a flag standing in for the value zero.  For other types it is the value's
  * hash and where the value lies among the set's bytes.
+ *
+ * Probing is linear from the start of a bucket of slots.  Most integers are
+ *then settled by looking at one whole bucket, with no branch to mispredict.
  */
 #include "postgres.h"
 
 #include "accum/accum.h"
 
-#define MIN_SLOTS 4
-#define PREFETCH_DISTANCE 16
+#define BUCKET_SLOTS 4
+#define FAST_GROWTH_SLOTS 16384
+#define PREFETCH_DISTANCE 32
 
 typedef struct Set
 {
@@ -58,28 +62,60 @@ slot_value(const Arena *arena, const Set *set, const KeyType *key, uint64 slot)
 	return key->value.byval ? *(const Datum *) value : PointerGetDatum(value);
 }
 
+static inline uint32
+first_slot(uint32 hash, uint32 size)
+{
+	return hash & (size - BUCKET_SLOTS);
+}
+
+/* Stores a word that is not zero, unless it is there.  Returns whether it is
+ * new. */
+static inline bool
+place(uint64 *slots, uint32 size, uint32 hash, uint64 word)
+{
+	for (uint32 s = first_slot(hash, size);;
+		 s = first_slot(s + BUCKET_SLOTS, size))
+	{
+		uint64 *bucket = slots + s;
+		int passed = 0;
+		bool going = true;
+
+		for (int i = 0; i < BUCKET_SLOTS; i++)
+		{
+			going &= (bucket[i] != 0) & (bucket[i] != word);
+			passed += going;
+		}
+		if (likely(!going))
+		{
+			bool is_new = bucket[passed] == 0;
+
+			bucket[passed] = word;
+			return is_new;
+		}
+	}
+}
+
 static pg_noinline void
 grow(Arena *arena, Set *set, bool words)
 {
 	Set old = *set;
 	Size size =
-		Max((Size) nslots(&old) * (nslots(&old) < 4096 ? 4 : 2), MIN_SLOTS);
-	const uint64 *from = slots_of(arena, &old);
+		Max((Size) nslots(&old) * (nslots(&old) < FAST_GROWTH_SLOTS ? 4 : 2),
+			BUCKET_SLOTS);
+	uint64 *from = slots_of(arena, &old);
 	uint64 *slots;
+	uint32 n = 0;
 
 	set->slots = (Bytes){0};
 	slots = memset(bytes_resize(arena, &set->slots, size * sizeof(uint64)), 0,
 				   size * sizeof(uint64));
 	for (uint32 i = 0; i < nslots(&old); i++)
 	{
-		Size s = slot_hash(from[i], words) & (size - 1);
-
-		if (from[i] == 0)
-			continue;
-		while (slots[s] != 0)
-			s = (s + 1) & (size - 1);
-		slots[s] = from[i];
+		from[n] = from[i];
+		n += from[i] != 0;
 	}
+	for (uint32 i = 0; i < n; i++)
+		place(slots, size, slot_hash(from[i], words), from[i]);
 	bytes_resize(arena, &old.slots, 0);
 }
 
@@ -101,14 +137,9 @@ insert(Arena *arena, Set *set, KeyType *key, Datum stored, uint32 hash)
 
 	slots = slots_of(arena, set);
 	mask = nslots(set) - 1;
-	s = hash & mask;
+	s = first_slot(hash, nslots(set));
 	if (key == NULL)
-	{
-		while ((slots[s] != 0) & (slots[s] != stored))
-			s = (s + 1) & mask;
-		set->count += slots[s] == 0;
-		slots[s] = stored;
-	}
+		set->count += place(slots, nslots(set), hash, stored);
 	else
 	{
 		Size offset = set->values.length;
@@ -143,7 +174,7 @@ add_words(Arena *arena, char *const *records, int offset, const Datum *values,
 
 			if (set->count > 0)
 				__builtin_prefetch(slots_of(arena, set) +
-									   (hash & (nslots(set) - 1)),
+									   first_slot(hash, nslots(set)),
 								   1);
 		}
 		insert(arena, FIELD(Set, records[i], offset), NULL, values[i],

@@ -13,6 +13,7 @@
 #include "utils/varlena.h"
 
 #include "catalog/stream.h"
+#include "compat/compat.h"
 
 /* Column ids are stored in 16 bits. */
 #define MAX_COLUMN_ID PG_UINT16_MAX
@@ -320,7 +321,8 @@ stream_reconcile_columns(CatalogRow *stream)
 	{
 		Form_pg_attribute attribute = TupleDescAttr(desc, i);
 
-		if (attribute->attisdropped || bms_is_member(i + 1, listed))
+		if (attribute->attisdropped || bms_is_member(i + 1, listed) ||
+			attribute->attgenerated == ATTRIBUTE_GENERATED_VIRTUAL)
 			continue;
 		names = lappend(names, NameStr(attribute->attname));
 		types[n++] = ObjectIdGetDatum(attribute->atttypid);

@@ -342,8 +342,9 @@ locate(const ColumnHeader *header, const char *data, ValueType *type,
 		}
 		values[i] = value_read(type, &data);
 		expect(data <= end);
-		values[i] = value_from_stored(type, values[i]);
 	}
+	if (type->as_text)
+		values_from_text(type, values, n);
 }
 
 /* Moves the first n values apart to leave room for the NULLs. */

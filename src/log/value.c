@@ -126,6 +126,58 @@ value_from_text(ValueType *type, Datum stored)
 							 type->ioparam, -1);
 }
 
+/* A batch repeats an enum's few labels, so each is converted about once. */
+#define ENUM_MEMO_SIZE 64
+
+typedef struct EnumMemo
+{
+	Datum value;
+	const char *text;
+} EnumMemo;
+
+Vector
+vector_to_text(ValueType *type, const Vector *vector, int n)
+{
+	Vector texts = {palloc0(n * sizeof(Datum)), vector->nulls};
+	EnumMemo memos[ENUM_MEMO_SIZE] = {0};
+
+	for (int i = 0; i < n; i++)
+	{
+		Datum value = vector->values[i];
+		EnumMemo *memo = &memos[value / 2 % ENUM_MEMO_SIZE]; /* most are even */
+
+		if (vector_isnull(vector, i))
+			continue;
+		if (!type->is_enum || memo->value != value)
+			*memo =
+				(EnumMemo){value, DatumGetPointer(value_to_text(type, value))};
+		texts.values[i] = PointerGetDatum(memo->text);
+	}
+	return texts;
+}
+
+/* Converts them in place; none is NULL. */
+void
+values_from_text(ValueType *type, Datum *values, int n)
+{
+	EnumMemo memos[ENUM_MEMO_SIZE] = {0};
+
+	for (int i = 0; i < n; i++)
+	{
+		const char *text = DatumGetPointer(values[i]);
+		Size size = VARSIZE_ANY(text);
+		Size hash =
+			size + 3 * (Size) text[size / 2] + 5 * (Size) text[size - 1];
+		EnumMemo *memo = &memos[hash % ENUM_MEMO_SIZE];
+
+		if (!type->is_enum || memo->text == NULL ||
+			VARSIZE_ANY(memo->text) != size ||
+			memcmp(memo->text, text, size) != 0)
+			*memo = (EnumMemo){value_from_text(type, values[i]), text};
+		values[i] = memo->value;
+	}
+}
+
 /* Appends a value that is not yet in stored form; out starts aligned. */
 void
 value_write(StringInfo out, ValueType *type, Datum value)

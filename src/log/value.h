@@ -57,6 +57,8 @@ extern bool value_type_storable(Oid type);
 extern void value_type_init(ValueType *type, Oid typid);
 extern Datum value_to_text(ValueType *type, Datum value);
 extern Datum value_from_text(ValueType *type, Datum stored);
+extern Vector vector_to_text(ValueType *type, const Vector *vector, int n);
+extern void values_from_text(ValueType *type, Datum *values, int n);
 
 static inline Datum
 value_to_stored(ValueType *type, Datum value)

@@ -378,7 +378,7 @@ use_distinct(Call *call)
 {
 	KeyType key;
 
-	if (call->aggref->aggfnoid != F_COUNT_ANY ||
+	if (call->aggref->aggfnoid != F_COUNT_ANY || call->args == NIL ||
 		!key_type_supported(exprType(linitial(call->args))))
 		return NULL;
 	key_type_init(&key, exprType(linitial(call->args)),

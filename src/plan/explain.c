@@ -82,7 +82,7 @@ strategy(const QueryPlan *plan)
 
 	if (plan->why_buffered != NULL)
 		return psprintf("buffered, because %s", plan->why_buffered);
-	if (plan->ninputs > 1)
+	if (!plan->incremental)
 		return "kernel and buffer, because only one stream can be aggregated on arrival";
 	foreach(cell, plan->accums)
 	{

@@ -17,7 +17,6 @@
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
 #include "utils/builtins.h"
-#include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
 #include "plan/reference.h"
@@ -202,8 +201,7 @@ add_equality_keys(Rewriter *rewriter, Node *condition)
 								 condition);
 	ListCell *cell;
 
-	if (!is_opclause(op) ||
-		!op_hashjoinable(op->opno, exprType(linitial(op->args))))
+	if (!is_hashable_equality((Node *) op))
 		return;
 	foreach(cell, op->args)
 	{
@@ -380,6 +378,7 @@ plan_incremental(QueryPlan *plan, List *references, const Reference *reference,
 					   rt_fetch(top->rtindex, query->rtable),
 					   group_columns(input, rewriter.keys));
 
+	plan->incremental = plan->ninputs == 1;
 	plan->direct = query == plan->query && !planner->rolls_up &&
 				   only_projects_groups(query);
 	if (plan->direct)

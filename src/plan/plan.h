@@ -44,7 +44,8 @@ typedef struct QueryPlan
 
 	Query *query;			  /* what runs on firing */
 	TupleDesc output;		  /* its columns */
-	const char *why_buffered; /* NULL in an incremental plan */
+	bool incremental;		  /* no input is buffered */
+	const char *why_buffered; /* if all are */
 	bool direct;	  /* the query only filters and projects the groups */
 	int *key_outputs; /* with direct: per key, the column that it is, or -1 */
 	bool repeatable;  /* does replaying the log rebuild the same state? */

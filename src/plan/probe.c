@@ -133,10 +133,14 @@ probe_filters(Prober *prober, List *filters)
 	}
 }
 
-/* Those on the row alone guard the others. */
+/*
+ * Those on the row alone guard the others, except equalities, whose sides a
+ * hash join evaluates first.
+ */
 static void
 probe_conditions(Prober prober, List *conditions)
 {
+	Prober unguarded = prober;
 	List *others = NIL;
 	ListCell *cell;
 
@@ -144,7 +148,9 @@ probe_conditions(Prober prober, List *conditions)
 	{
 		Expr *lowered = reference_lower(prober.reference, lfirst(cell));
 
-		if (lowered == NULL)
+		if (lowered == NULL && is_hashable_equality(lfirst(cell)))
+			probe_walker(lfirst(cell), &unguarded);
+		else if (lowered == NULL)
 			others = lappend(others, lfirst(cell));
 		else
 			probe_filters(&prober, list_make1(lowered));

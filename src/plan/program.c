@@ -9,7 +9,9 @@
 #include "postgres.h"
 
 #include "access/relation.h"
+#include "access/stratnum.h"
 #include "access/xact.h"
+#include "catalog/pg_opfamily.h"
 #include "funcapi.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -28,6 +30,12 @@ typedef struct Comparison
 	Datum constant;
 	Oid collation;
 	FmgrInfo function;
+
+	/* Between integers, it holds on this range, or with outside, off it. */
+	bool is_range;
+	bool outside;
+	int64 least;
+	int64 greatest;
 } Comparison;
 
 typedef struct ProgramState
@@ -38,6 +46,7 @@ typedef struct ProgramState
 	ExprState **terms;
 	int16 *lengths;
 	bool *byval;
+	List *columns; /* their indexes */
 } ProgramState;
 
 /* A function that an error has interrupted cannot be called again. */
@@ -130,6 +139,15 @@ guarded_expression(List *guards, Expr *expression)
 	return (Expr *) result;
 }
 
+/* Kernels read whole words, but hashtext, for one, returns its integer unsigned. */
+static inline Datum
+sign_extend(Datum value, int length)
+{
+	int spare = BITS_PER_BYTE * ((int) sizeof(Datum) - length);
+
+	return Int64GetDatum((int64) (value << spare) >> spare);
+}
+
 /* The column whose Datums an expression returns unchanged, or 0. */
 static AttrNumber
 aliased_column(Node *node)
@@ -140,6 +158,32 @@ aliased_column(Node *node)
 								((FuncExpr *) node)->funcid == F_INT8_INT2))
 		return aliased_column(linitial(((FuncExpr *) node)->args));
 	return IsA(node, Var) ? ((Var *) node)->varattno : InvalidAttrNumber;
+}
+
+static void
+find_range(Comparison *comparison, const OpExpr *op)
+{
+	int64 constant;
+	int strategy = get_op_opfamily_strategy(op->opno, INTEGER_BTREE_FAM_OID);
+
+	/* x < c is outside of x >= c, which needs no arithmetic on c. */
+	comparison->outside = strategy != BTLessEqualStrategyNumber &&
+						  strategy != BTEqualStrategyNumber &&
+						  strategy != BTGreaterEqualStrategyNumber;
+	if (comparison->outside)
+		strategy = get_op_opfamily_strategy(get_negator(op->opno),
+											INTEGER_BTREE_FAM_OID);
+	comparison->is_range = strategy != InvalidStrategy;
+	if (!comparison->is_range)
+		return;
+
+	constant =
+		DatumGetInt64(sign_extend(comparison->constant,
+								  lsecond_node(Const, op->args)->constlen));
+	comparison->least =
+		strategy == BTLessEqualStrategyNumber ? PG_INT64_MIN : constant;
+	comparison->greatest =
+		strategy == BTGreaterEqualStrategyNumber ? PG_INT64_MAX : constant;
 }
 
 /* Leakproof functions raise no error that depends on their arguments. */
@@ -162,6 +206,7 @@ as_comparison(Node *node)
 	comparison->collation = op->inputcollid;
 	fmgr_info(op->opfuncid, &comparison->function);
 	fmgr_info_set_expr(node, &comparison->function);
+	find_range(comparison, op);
 	return comparison;
 }
 
@@ -204,10 +249,33 @@ program_prepare(Program *program)
 }
 
 static int
+compare_range(const Comparison *comparison, const Vector *column, uint16 *rows,
+			  int n)
+{
+	uint64 least = comparison->least;
+	uint64 width = comparison->greatest - least;
+	bool outside = comparison->outside;
+	int kept = 0;
+
+	for (int i = 0; i < n; i++)
+	{
+		int row = rows[i];
+
+		rows[kept] = row;
+		kept += ((column->values[row] - least > width) == outside) &
+				!vector_isnull(column, row);
+	}
+	return kept;
+}
+
+static int
 compare(Comparison *comparison, const Vector *column, uint16 *rows, int n)
 {
 	LOCAL_FCINFO(fcinfo, 2);
 	int kept = 0;
+
+	if (comparison->is_range)
+		return compare_range(comparison, column, rows, n);
 
 	InitFunctionCallInfoData(*fcinfo, &comparison->function, 2,
 							 comparison->collation, NULL, NULL);
@@ -254,6 +322,10 @@ start_executor(Program *program)
 		get_typlenbyval(exprType(list_nth(program->terms, t)),
 						&state->lengths[t], &state->byval[t]);
 	}
+
+	for (int attnum = 0;
+		 (attnum = bms_next_member(program->columns, attnum)) > 0;)
+		state->columns = lappend_int(state->columns, attnum - 1);
 
 	state->forget =
 		(MemoryContextCallback){.func = forget_state, .arg = program};
@@ -326,15 +398,6 @@ run_calls(List *calls)
 	}
 }
 
-/* Kernels read whole words, but hashtext, for one, returns its integer unsigned. */
-static inline Datum
-sign_extend(Datum value, int length)
-{
-	int spare = BITS_PER_BYTE * ((int) sizeof(Datum) - length);
-
-	return Int64GetDatum((int64) (value << spare) >> spare);
-}
-
 /* Results are left in the current memory context, which lasts for the batch. */
 static bool
 evaluate_row(Program *program, Pass *pass, int row)
@@ -342,12 +405,12 @@ evaluate_row(Program *program, Pass *pass, int row)
 	ProgramState *state = program->state;
 	TupleTableSlot *slot = state->context->ecxt_scantuple;
 	bool isnull;
+	ListCell *cell;
 
-	for (int attnum = 0;
-		 (attnum = bms_next_member(program->columns, attnum)) > 0;)
-		vectors_row(&pass->columns[attnum - 1], 1, row,
-					&slot->tts_values[attnum - 1],
-					&slot->tts_isnull[attnum - 1]);
+	foreach(cell, state->columns)
+		vectors_row(&pass->columns[lfirst_int(cell)], 1, row,
+					&slot->tts_values[lfirst_int(cell)],
+					&slot->tts_isnull[lfirst_int(cell)]);
 	if (state->filter != NULL &&
 		!DatumGetBool(ExecEvalExpr(state->filter, state->context, &isnull)))
 		return false;

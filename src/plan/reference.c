@@ -10,6 +10,7 @@
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
+#include "utils/lsyscache.h"
 
 #include "catalog/expression.h"
 #include "plan/reference.h"
@@ -189,6 +190,15 @@ reference_take_filters(const Reference *reference)
 	foreach(cell, reference->sites)
 		*(Node **) lfirst(cell) = makeBoolConst(true, false);
 	return reference->filters;
+}
+
+bool
+is_hashable_equality(Node *condition)
+{
+	OpExpr *op = (OpExpr *) condition;
+
+	return is_opclause(op) &&
+		   op_hashjoinable(op->opno, exprType(linitial(op->args)));
 }
 
 static List *

@@ -52,13 +52,14 @@ extern bool level_has_one_source(const Level *level);
 extern bool level_is_mentioned(const Level *level, Node *expression);
 extern bool query_aggregates(const Query *query);
 extern List *query_grouping(Query *query);
+extern bool is_hashable_equality(Node *condition);
 extern List *jointree_conditions(Node *tree);
 
 /* probe.c */
 extern void plan_probes(Program *program, List *references);
 
 /* buffered.c */
-extern void plan_buffered(QueryPlan *plan, int input, List *references);
+extern void plan_buffered(QueryPlan *plan, int index, List *references);
 
 /* incremental.c */
 extern const char *plan_incremental(QueryPlan *plan, List *references,
@@ -77,7 +78,7 @@ extern Expr *plan_aggregate(AggregatePlanner *planner, Aggref *aggref);
 extern Expr *plan_group_has_rows(AggregatePlanner *planner);
 
 /* plan.c */
-extern void plan_set_keys(QueryPlan *plan, int input, List *keys);
+extern void plan_set_keys(QueryPlan *plan, int index, List *keys);
 extern void plan_replace_entry(QueryPlan *plan, int input, RangeTblEntry *entry,
 							   List *columns);
 extern void plan_replace_stream(QueryPlan *plan, const Reference *reference);

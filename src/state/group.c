@@ -50,15 +50,7 @@ group_stored_keys(const GroupLayout *layout, const Vector *keys, int n)
 	{
 		ValueType *type = &layout->keys[k].type->value;
 
-		stored[k] = keys[k];
-		if (!type->as_text)
-			continue;
-		stored[k].values = palloc0(n * sizeof(Datum));
-		for (int i = 0; i < n; i++)
-		{
-			if (!vector_isnull(&keys[k], i))
-				stored[k].values[i] = value_to_text(type, keys[k].values[i]);
-		}
+		stored[k] = type->as_text ? vector_to_text(type, &keys[k], n) : keys[k];
 	}
 	return stored;
 }

@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
-#include "common/hashfn.h"
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
@@ -65,6 +64,52 @@ key_type_init(KeyType *key, Oid type, Oid collation)
 	}
 }
 
+static inline uint64
+word_at(const unsigned char *data)
+{
+	uint64 word;
+
+	memcpy(&word, data, sizeof(word));
+	return word;
+}
+
+static inline uint64
+folded_product(uint64 a, uint64 b)
+{
+	uint128 product = (uint128) (a ^ UINT64CONST(0x9e3779b97f4a7c15)) *
+					  (b ^ UINT64CONST(0xd6e8feb86659fd93));
+
+	return (uint64) product ^ (uint64) (product >> 64);
+}
+
+/*
+ * hash_bytes() branches on the exact length, which is mispredicted for most
+ * keys.  This reads the last word or two whole, overlapping what came before.
+ */
+static uint32
+hash_string(const unsigned char *data, Size length)
+{
+	const unsigned char *end = data + length;
+	uint64 hash = key_mix(0, length);
+	uint64 word = 0;
+
+	if (length >= 16)
+	{
+		for (; end - data > 16; data += 16)
+			hash = folded_product(word_at(data), word_at(data + 8) ^ hash);
+		hash = folded_product(word_at(end - 16), word_at(end - 8) ^ hash);
+	}
+	else if (length >= 8)
+		hash = folded_product(word_at(data), word_at(end - 8) ^ hash);
+	else
+	{
+		while (data < end)
+			word = word << BITS_PER_BYTE | *data++;
+		hash = folded_product(word, hash);
+	}
+	return (uint32) (hash ^ hash >> 32);
+}
+
 /* Not for MATCH_WORD, where the Datum can be mixed in as it is. */
 uint32
 key_hash_value(KeyType *key, Datum stored)
@@ -76,9 +121,9 @@ key_hash_value(KeyType *key, Datum stored)
 												value_from_stored(&key->value,
 																  stored)));
 	if (key->value.length > 0)
-		return hash_bytes(data, key->value.length);
-	return hash_bytes((const unsigned char *) VARDATA_ANY(data),
-					  (int) VARSIZE_ANY_EXHDR(data));
+		return hash_string(data, key->value.length);
+	return hash_string((const unsigned char *) VARDATA_ANY(data),
+					   VARSIZE_ANY_EXHDR(data));
 }
 
 bool
