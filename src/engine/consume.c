@@ -135,6 +135,17 @@ begin_commit(Engine *engine, const LogReader *reader)
 }
 
 static void
+expect(bool condition, const Engine *engine)
+{
+	if (unlikely(!condition))
+		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("streamwin log is damaged"),
+				errdetail("Commit %lld does not fit window \"%s\".",
+						  (long long) engine->state->cursor.commit,
+						  engine->def->name));
+}
+
+static void
 apply_segment(Engine *engine, const Segment *segment)
 {
 	engine->log_bytes += segment->size;
@@ -144,6 +155,7 @@ apply_segment(Engine *engine, const Segment *segment)
 	if (segment->kind == SEGMENT_FIRE && segment->target == engine->window_id)
 	{
 		engine->changed = true;
+		expect(engine->def->kind == WINDOW_GLOBAL, engine);
 		counted_fire_all(engine->windower);
 	}
 	for (int i = 0; i < engine->plan->ninputs; i++)
@@ -151,6 +163,7 @@ apply_segment(Engine *engine, const Segment *segment)
 		if (segment->target == engine->plan->inputs[i].stream->id)
 		{
 			engine->changed = true;
+			expect(segment->version > 0, engine);
 			feed_segment(engine, i, segment);
 		}
 	}
@@ -161,6 +174,8 @@ end_commit(Engine *engine, const Commit *commit)
 {
 	Cursor *cursor = &engine->state->cursor;
 
+	for (int i = 0; i < engine->plan->ninputs; i++)
+		expect(engine->state->versions[i] > 0, engine);
 	settle(engine, commit);
 	cursor->commit++;
 	cursor->offset = NOT_BEGUN;
