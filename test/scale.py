@@ -3,6 +3,8 @@
 Too long for CI: make check-pytest ARGS=test/scale.py.
 """
 
+import os
+import pathlib
 import time
 
 from harness import Cluster
@@ -11,8 +13,13 @@ MB = 1024 * 1024
 QUERY = "SELECT key, count(*), sum(value) FROM events GROUP BY key"
 
 
+def cpu_seconds(pid):
+    fields = pathlib.Path(f"/proc/{pid}/stat").read_text().split()
+    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
+
 def run(keys, bound, report):
-    """Returns the seconds that the worker took to consume the rows and write the results."""
+    """Returns the worker's CPU seconds, which depend less on the machine's load than wall time."""
     settings = {"streamwin.max_state_memory": f"{bound}B", "max_wal_size": "8GB"}
     with Cluster(settings) as cluster, cluster.connect() as db:
         db.execute(f"""
@@ -45,7 +52,10 @@ def run(keys, bound, report):
         assert db.rows("""SELECT count(*), count(DISTINCT key), max(key) - min(key) + 1,
                                  bool_and(count = 2 AND sum = key % 100 * 2)
                           FROM totals""") == [(keys, keys, keys, True)]
-        return consuming + firing
+        [worker] = cluster.worker_pids()
+        seconds = cpu_seconds(worker)
+        report(f"{seconds:.2f} s of the worker's CPU time")
+        return seconds
 
 
 def test_ten_million_keys(report):

@@ -82,9 +82,12 @@ take_consumer(int32 window_id)
 	return consumer;
 }
 
+/* If the window has only lost this partition, a reader may be copying it. */
 static void
 drop_consumer(Consumer *consumer)
 {
+	window_lock_state(consumer->window_id, (int) worker.part, ExclusiveLock,
+					  true);
 	engine_withdraw(worker.area, worker.lane, consumer->window_id, true);
 	consumer_discard_engine(consumer);
 	list_free(consumer->relations);
@@ -146,6 +149,7 @@ consumers_refresh(void)
 {
 	MemoryContext previous;
 	List *current = NIL;
+	List *gone;
 	List *rows;
 	ListCell *cell;
 
@@ -171,10 +175,11 @@ consumers_refresh(void)
 	}
 	MemoryContextSwitchTo(previous);
 
-	if (worker.consumers != NIL || !worker.has_streams)
-		trim_request(DT_NOBEGIN);
-	foreach(cell, worker.consumers)
-		drop_consumer(lfirst(cell));
-	list_free(worker.consumers);
+	gone = worker.consumers;
 	worker.consumers = current;
+	if (gone != NIL || !worker.has_streams)
+		trim_request(DT_NOBEGIN);
+	foreach(cell, gone)
+		drop_consumer(lfirst(cell));
+	list_free(gone);
 }
