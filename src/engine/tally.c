@@ -9,6 +9,7 @@
 #include "storage/lmgr.h"
 #include "utils/memutils.h"
 
+#include "compat/vectorized.h"
 #include "engine/tally.h"
 #include "shmem/registry.h"
 
@@ -57,7 +58,7 @@ bucket_of(RowTally *tally, Datum time)
 	return tally->recent;
 }
 
-static int
+VECTORIZED static int
 count_within(TimeRange range, const Datum *times, int n)
 {
 	int count = 0;

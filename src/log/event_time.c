@@ -15,6 +15,7 @@
 #include "utils/lsyscache.h"
 #include "utils/numeric.h"
 
+#include "compat/vectorized.h"
 #include "log/event_time.h"
 
 #define NSECS_PER_USEC 1000
@@ -142,10 +143,10 @@ time_read(TimeReader *reader, Datum value, TimestampTz *time)
 	}
 }
 
-static bool
+VECTORIZED static bool
 all_valid(const Datum *times, int n)
 {
-	bool valid = true;
+	uint64 valid = 1;
 
 	for (int i = 0; i < n; i++)
 		valid &= times[i] - (uint64) MIN_TIMESTAMP <

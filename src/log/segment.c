@@ -11,6 +11,7 @@
 
 #include "access/htup_details.h"
 
+#include "compat/vectorized.h"
 #include "log/segment.h"
 
 /* Wide rows make short batches, to bound the memory of writer and worker. */
@@ -106,7 +107,7 @@ segment_add_row(SegmentBuilder *builder, const NullableDatum *row)
 	((type *) data->data)[i] = (type) ((uint64) values[i] - (uint64) least)
 
 /* Replaces a column's Datums by their distances from the least. */
-static void
+VECTORIZED static void
 pack(StringInfo data, ColumnHeader *header)
 {
 	const int64 *values = (const int64 *) data->data;
@@ -291,7 +292,7 @@ segment_check(const Segment *segment)
 	for (int i = 0; i < n; i++) \
 	values[i] = base + ((const type *) data)[i]
 
-static void
+VECTORIZED static void
 unpack(const ColumnHeader *header, const char *data, Datum *pg_restrict values,
 	   int n)
 {

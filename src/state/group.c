@@ -9,6 +9,7 @@
 
 #include "utils/memutils.h"
 
+#include "compat/vectorized.h"
 #include "state/group.h"
 
 typedef struct Bucket
@@ -23,6 +24,8 @@ typedef struct Bucket
 /* Tables this small stay in cache, and are kept sparse to spare collisions. */
 #define SPARSE_BUCKETS 32768
 
+/* With no more groups than this, prefetching costs more than it saves. */
+#define CACHED_GROUPS 4096
 #define PREFETCH_DISTANCE 32
 #define NULL_KEY UINT64CONST(0x5bd1e9955bd1e995)
 
@@ -93,6 +96,16 @@ owner_seed(const Ref *owners, int i)
 	return owners != NULL ? (uint64) owners[i] << 32 : 0;
 }
 
+VECTORIZED static void
+hash_words(const Datum *values, const Ref *owners, int n,
+		   uint32 *pg_restrict hashes)
+{
+	for (int i = 0; owners == NULL && i < n; i++)
+		hashes[i] = key_mix(0, values[i]) >> 32;
+	for (int i = 0; owners != NULL && i < n; i++)
+		hashes[i] = key_mix(owner_seed(owners, i), values[i]) >> 32;
+}
+
 /* Without owners, the hashes depend on nothing but the keys. */
 uint32 *
 group_hash(const GroupLayout *layout, const Vector *keys, const Ref *owners,
@@ -102,10 +115,7 @@ group_hash(const GroupLayout *layout, const Vector *keys, const Ref *owners,
 
 	if (is_one_word(layout, keys))
 	{
-		const Datum *values = keys[0].values;
-
-		for (int i = 0; i < n; i++)
-			hashes[i] = key_mix(owner_seed(owners, i), values[i]) >> 32;
+		hash_words(keys[0].values, owners, n, hashes);
 		return hashes;
 	}
 
@@ -190,16 +200,11 @@ link_group(const GroupTable *table, Ref ref, Ref owner, uint32 hash)
 	place(buckets_of(table), index->size - 1, (Bucket){hash, ref});
 }
 
-static pg_attribute_always_inline bool
+static inline bool
 matches(const GroupTable *table, const char *record, const Vector *keys,
-		Ref owner, int row, bool one_word)
+		Ref owner, int row)
 {
 	const GroupKey *key = table->layout->keys;
-
-	if (one_word)
-		return (((const GroupHeader *) record)->owner == owner) &
-			   (*FIELD(const Datum, record, key->offset) == keys->values[row]) &
-			   !*FIELD(const bool, record, key->isnull);
 
 	for (int k = 0; k < table->layout->nkeys; k++, key++)
 	{
@@ -230,7 +235,7 @@ find_or_create(const GroupTable *table, const Vector *keys, Ref owner, int row,
 		 i = (i + 1) & mask)
 	{
 		if (buckets[i].hash == hash &&
-			matches(table, arena_at(table->arena, ref), keys, owner, row, false))
+			matches(table, arena_at(table->arena, ref), keys, owner, row))
 			return ref;
 	}
 
@@ -252,48 +257,69 @@ find_or_create(const GroupTable *table, const Vector *keys, Ref owner, int row,
 }
 
 /* For each row, the first group with the same hash, if there is one. */
-static void
+static pg_attribute_always_inline void
 pick_candidates(const GroupTable *table, const uint32 *hashes, int n,
-				Groups *groups)
+				Groups *groups, bool prefetch)
 {
 	const Arena arena = {.base = table->arena->base};
 	const Bucket *buckets = buckets_of(table);
 	uint32 mask = table->index->size - 1;
-	Ref *pg_restrict refs = groups->refs;
-	char **pg_restrict records = groups->records;
+	Ref *refs = groups->refs;
+	char **records = groups->records;
 
-	for (int i = 0; i < Min(n, PREFETCH_DISTANCE); i++)
+	for (int i = 0; prefetch && i < Min(n, PREFETCH_DISTANCE); i++)
 		__builtin_prefetch(&buckets[hashes[i] & mask]);
 	for (int i = 0; i < n; i++)
 	{
-		uint32 b = hashes[i] & mask;
+		uint32 hash = hashes[i];
+		Bucket bucket = buckets[hash & mask];
+		char *record;
 
-		if (i + PREFETCH_DISTANCE < n)
+		if (prefetch && i + PREFETCH_DISTANCE < n)
 			__builtin_prefetch(&buckets[hashes[i + PREFETCH_DISTANCE] & mask]);
-		while (buckets[b].hash != hashes[i] && buckets[b].group != 0)
-			b = (b + 1) & mask;
-		refs[i] = buckets[b].group;
-		records[i] = arena_at(&arena, refs[i]);
-		__builtin_prefetch(records[i], 1);
+		for (uint32 next = hash + 1;
+			 unlikely(bucket.hash != hash) && bucket.group != 0; next++)
+			bucket = buckets[next & mask];
+		record = arena_at(&arena, bucket.group);
+		if (prefetch)
+			__builtin_prefetch(record, 1);
+		refs[i] = bucket.group;
+		records[i] = record;
 	}
 }
 
-static pg_attribute_always_inline void
-confirm_candidates(const GroupTable *table, const Vector *keys,
-				   const Ref *owners, const uint32 *hashes, int n,
-				   Groups *groups, bool one_word)
+/* These two return the first row, from i on, whose candidate is not its group. */
+static int
+confirm_words(const GroupKey *key, const Datum *values, const Ref *owners,
+			  int i, int n, const Groups *groups)
 {
-	for (int i = 0; i < n; i++)
-	{
-		Ref owner = owners != NULL ? owners[i] : 0;
+	char *const *records = groups->records;
+	int offset = key->offset;
+	int isnull = key->isnull;
 
-		if (likely(groups->refs[i] != 0 && matches(table, groups->records[i],
-												   keys, owner, i, one_word)))
-			continue;
-		groups->refs[i] =
-			find_or_create(table, keys, owner, i, hashes[i], groups);
-		groups->records[i] = arena_at(table->arena, groups->refs[i]);
+	for (; i < n; i++)
+	{
+		const char *record = records[i];
+
+		if (record == NULL ||
+			*FIELD(const Datum, record, offset) != values[i] ||
+			*FIELD(const bool, record, isnull) ||
+			(owners != NULL &&
+			 ((const GroupHeader *) record)->owner != owners[i]))
+			break;
 	}
+	return i;
+}
+
+static int
+confirm_keys(const GroupTable *table, const Vector *keys, const Ref *owners,
+			 int i, int n, const Groups *groups)
+{
+	while (i < n && groups->records[i] != NULL &&
+		   matches(table, groups->records[i], keys,
+				   owners != NULL ? owners[i] : 0, i))
+		i++;
+	return i;
 }
 
 /* Finds or creates each row's group.  owners may be NULL. */
@@ -306,11 +332,24 @@ group_lookup(const GroupTable *table, const Vector *keys, const Ref *owners,
 					 palloc(n * sizeof(Ref)), 0};
 
 	group_reserve(table, 0);
-	pick_candidates(table, hashes, n, &groups);
-	if (is_one_word(table->layout, keys))
-		confirm_candidates(table, keys, owners, hashes, n, &groups, true);
+	if (table->index->count > CACHED_GROUPS)
+		pick_candidates(table, hashes, n, &groups, true);
 	else
-		confirm_candidates(table, keys, owners, hashes, n, &groups, false);
+		pick_candidates(table, hashes, n, &groups, false);
+
+	for (int i = 0; i < n; i++)
+	{
+		i = is_one_word(table->layout, keys) ?
+				confirm_words(table->layout->keys, keys->values, owners, i, n,
+							  &groups) :
+				confirm_keys(table, keys, owners, i, n, &groups);
+		if (i == n)
+			break;
+		groups.refs[i] =
+			find_or_create(table, keys, owners != NULL ? owners[i] : 0, i,
+						   hashes[i], &groups);
+		groups.records[i] = arena_at(table->arena, groups.refs[i]);
+	}
 	return groups;
 }
 

@@ -9,6 +9,7 @@
  */
 #include "postgres.h"
 
+#include "compat/vectorized.h"
 #include "log/segment.h"
 #include "window/slice.h"
 
@@ -120,7 +121,7 @@ span_of(Sliced *self, TimestampTz time)
 }
 
 /* One branch-free pass, since a batch's rows alternate between slices at random. */
-static int
+VECTORIZED static int
 assign_span(const Span *span, const Datum *times, int n, Ref *pg_restrict slices)
 {
 	Span copy = *span;
