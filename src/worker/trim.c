@@ -19,6 +19,7 @@
 #include "worker/worker.h"
 
 #define TRIM_INTERVAL MSECS(1000)
+#define MAX_POSTPONEMENT MSECS(3000)
 #define RETRY_INTERVAL MSECS(10000)
 
 /* Rows deleted in one transaction, a chunk counting as several. */
@@ -192,9 +193,10 @@ trim_step(void *arg)
 		blob_chunks_deleted = 0;
 }
 
-/* An error here stops no window. */
+/* Working off a backlog comes first, for a while.  An error here stops no
+ * window. */
 void
-trim_log(int64 settled)
+trim_log(int64 settled, bool behind)
 {
 	TimestampTz now = GetCurrentTimestamp();
 
@@ -206,7 +208,8 @@ trim_log(int64 settled)
 	if (settled != seen)
 		trim_request(now + TRIM_INTERVAL);
 	seen = settled;
-	if (due <= now && worker_try(trim_step, NULL) != NULL)
+	if (due <= now - (behind ? MAX_POSTPONEMENT : 0) &&
+		worker_try(trim_step, NULL) != NULL)
 	{
 		trimmed_to = 0;
 		due = not_before = now + RETRY_INTERVAL;

@@ -403,7 +403,7 @@ run_round(void)
 	else if (settled >= last_tick && any_wants_tick(false))
 		write_tick();
 
-	trim_log(settled);
+	trim_log(settled, unfinished && !worker.leaving);
 	return unfinished || worker.definitions_changed;
 }
 

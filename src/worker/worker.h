@@ -78,6 +78,6 @@ extern void consumer_step(Consumer *consumer, int64 settled);
 extern TimestampTz trim_due(void);
 extern void trim_request(TimestampTz when);
 extern void trim_after_checkpoint(void);
-extern void trim_log(int64 settled);
+extern void trim_log(int64 settled, bool behind);
 
 #endif /* STREAMWIN_WORKER_H */
