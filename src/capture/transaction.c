@@ -333,12 +333,14 @@ subtransaction_callback(SubXactEvent event, SubTransactionId subid,
 		free_written(&transaction->written);
 		transaction->written = savepoint->written;
 	}
-	else if (event != SUBXACT_EVENT_COMMIT_SUB)
-		return;
-	else if (--savepoint->level > saved_level(savepoint->outer))
-		return; /* the parent had captured nothing before, and inherits it */
 	else
+	{
+		/* A parent that had captured nothing before inherits the savepoint. */
+		if (event != SUBXACT_EVENT_COMMIT_SUB ||
+			--savepoint->level > saved_level(savepoint->outer))
+			return;
 		free_written(&savepoint->written);
+	}
 
 	transaction->savepoint = savepoint->outer;
 	pfree(savepoint);

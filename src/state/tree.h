@@ -27,8 +27,8 @@ tree_key(const Arena *arena, Ref node)
 	return ((TreeNode *) arena_at(arena, node))->key;
 }
 
-extern void tree_insert(Arena *arena, Ref *tree, Ref node, int64 key);
-extern void tree_delete(Arena *arena, Ref *tree, Ref node);
+extern void tree_insert(Arena *arena, Ref *tree, Ref ref, int64 key);
+extern void tree_delete(Arena *arena, Ref *tree, Ref ref);
 extern void tree_move(Arena *arena, Ref *tree, Ref node, int64 key);
 
 extern Ref tree_ceiling(const Arena *arena, Ref tree, int64 key);

@@ -176,8 +176,7 @@ emit_rows(Windower *windower, Key *key, int64 before_row, bool closed)
 			accums_merge(windower->plan->accums, windower->scratch,
 						 &window.record, windower->arena, (char **) &pane, 1);
 	}
-	keyed_emit(windower, &window, &key->written,
-			   !closed && windower->output->retract != NULL);
+	keyed_emit(windower, &window, &key->written, !closed);
 	arena_reset(windower->scratch);
 }
 
