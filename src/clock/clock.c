@@ -105,6 +105,7 @@ clock_alter_stream(Clock *clock, int index, const Stream *def)
 		source_at(clock, state->whole)->state = SOURCE_UNSEEN;
 	}
 	clock_attach_stream(clock, index, def);
+	state->latest = state->ahead = (Sighting){0};
 
 	foreach(cell, source_list(clock, index))
 	{
@@ -181,7 +182,7 @@ clock_observe(Clock *clock, int index, const Vector *sources,
 			  const Vector *times, const Vector *marks, int n)
 {
 	const Stream *def = clock->streams[index].def;
-	Ref whole = clock->streams[index].state->whole;
+	StreamClock *state = clock->streams[index].state;
 	TimestampTz cap = def->max_future == FOREVER ? DT_NOEND : clock->times->now;
 	FutureLimits future = {cap, time_plus(cap, def->max_future)};
 	Duration bound;
@@ -189,6 +190,9 @@ clock_observe(Clock *clock, int index, const Vector *sources,
 
 	if (def->time_column == NULL || def->upstream != 0)
 		return; /* the clock or the upstream window moves these */
+	if (n > 0 && !vector_isnull(times, n - 1))
+		state->latest = (Sighting){DatumGetTimestampTz(times->values[n - 1]),
+								   clock->times->now};
 	if (sources == NULL && marks == NULL && times->nulls == NULL &&
 		observe_plain(clock, index, (TimestampTz *) times->values, n, future))
 		return;
@@ -199,12 +203,14 @@ clock_observe(Clock *clock, int index, const Vector *sources,
 	bound = disorder_bound(clock, index);
 	for (int i = 0; i < n; i++)
 	{
-		Ref source = refs != NULL ? refs[i] : whole;
+		Ref source = refs != NULL ? refs[i] : state->whole;
 		TimestampTz time = DatumGetTimestampTz(times->values[i]);
 		TimestampTz watermark = DT_NOBEGIN;
 
 		if (vector_isnull(times, i) || time > future.horizon)
 		{
+			if (!vector_isnull(times, i))
+				state->ahead = (Sighting){time, clock->times->now};
 			if (source_at(clock, source)->state == SOURCE_UNSEEN)
 				continue;
 		}
@@ -470,6 +476,8 @@ clock_save(const Clock *clock, BlobWriter *out)
 
 		blob_put(out, stream->state->source_column);
 		blob_put(out, stream->state->index.count);
+		blob_put(out, stream->state->latest);
+		blob_put(out, stream->state->ahead);
 		disorder_save_stream(clock->arena, &stream->state->disorder, out);
 		save_source(clock, stream->state->whole, out);
 		while ((ref = group_next(&stream->sources, &position)) != 0)
@@ -493,6 +501,8 @@ clock_load(Clock *clock, BlobReader *in)
 
 		blob_get(in, stream->state->source_column);
 		blob_get(in, count);
+		blob_get(in, stream->state->latest);
+		blob_get(in, stream->state->ahead);
 		disorder_load_stream(clock->arena, &stream->state->disorder, in);
 		load_source(clock, i, stream->state->whole, in);
 		group_reserve(&stream->sources, count);

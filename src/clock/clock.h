@@ -37,6 +37,13 @@ typedef struct Source
 	SourceDisorder disorder;
 } Source;
 
+/* A row's own time beside its arrival, for diagnose().  All zero if none. */
+typedef struct Sighting
+{
+	TimestampTz time;
+	TimestampTz arrived;
+} Sighting;
+
 typedef struct StreamClock
 {
 	GroupIndex index;
@@ -51,6 +58,10 @@ typedef struct StreamClock
 	Ref whole;
 
 	StreamDisorder disorder;
+
+	/* Since the options last changed. */
+	Sighting latest;
+	Sighting ahead; /* the latest beyond max_future */
 } StreamClock;
 
 /* The part that a checkpoint stores as it is. */

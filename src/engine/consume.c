@@ -309,6 +309,26 @@ engine_backlog(const Window *window, const CatalogRow *progress)
 	return rows;
 }
 
+/* When the first of those rows arrived, or DT_NOEND if there is none. */
+TimestampTz
+engine_backlog_since(const Window *window, const CatalogRow *progress)
+{
+	int64 from = row_int(progress, "commit_number");
+	TimestampTz since = DT_NOEND;
+	LogReader reader;
+
+	open_log(&reader, window, from);
+	for (;
+		 since == DT_NOEND && read_commit(&reader, window, from, PG_INT64_MAX);
+		 from = reader.number + 1)
+	{
+		if (rows_for(window, reader.commit) > 0)
+			since = reader.commit->arrived;
+	}
+	log_close(&reader);
+	return since;
+}
+
 /* Also true if there are more records than it is willing to look at. */
 bool
 engine_backlog_has_revisions(const Window *window, const CatalogRow *progress,

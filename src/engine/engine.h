@@ -125,6 +125,8 @@ extern bool engine_backlog_has_revisions(const Window *window,
 										 const CatalogRow *progress,
 										 int max_commits);
 extern int64 engine_backlog(const Window *window, const CatalogRow *progress);
+extern TimestampTz engine_backlog_since(const Window *window,
+										const CatalogRow *progress);
 
 /* feed.c */
 typedef void (*ClockStreamSetter)(Clock *clock, int stream, const Stream *def);

@@ -278,9 +278,11 @@ session_emit_open(Windower *windower, TimestampTz until)
 		Session *session =
 			session_at(windower, OWNER_REF(timer, Session, timer));
 
+		if (session->status.end <= windower->state->fired_to)
+			continue;
 		if (session->status.end > until)
 			next = Min(next, session->status.end);
-		else if (session->status.end > windower->state->fired_to)
+		else
 			emit_session(windower, session, false,
 						 windower->output->retract != NULL);
 	}
