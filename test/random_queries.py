@@ -195,6 +195,8 @@ class Generator:
         """Returns a select list with the columns v0, v1 and so on, and the strategy it allows."""
         kinds = [self.kernel_aggregate, self.partial_aggregate, self.buffered_aggregate]
         chosen = [kind() for kind in self.rng.choices(kinds, [14, 2, 1], k=self.rng.randint(1, 4))]
+        if rolled_up and self.rng.random() < 0.8:
+            chosen = [aggregate for aggregate in chosen if aggregate.rolls_up] or chosen
         columns = []
         for i, aggregate in enumerate(chosen):
             only = f" FILTER (WHERE {self.pick(CONDITIONS)})" if self.rng.random() < 0.2 else ""

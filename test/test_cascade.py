@@ -88,7 +88,7 @@ def test_cycles_are_refused(db, below):
     create_seconds(db)
     create_level(db, "minutes", "seconds")
     create_level(db, "hours", "minutes")
-    with pytest.raises(psycopg.Error, match="PLACEHOLDER"):
+    with pytest.raises(psycopg.errors.InvalidObjectDefinition, match="the same streams"):
         db.execute("SELECT streamwin.alter_window('minutes', query => %s)", [candles_of(below)])
     trade(db, range(7))
     check(db)

@@ -357,3 +357,32 @@ def test_random_queries_equal_plain_sql(server, report):
     if failures:
         pytest.fail("\n\n".join([f"{len(failures)} failures", *failures[:40]]), pytrace=False)
     report(f"{QUERIES} queries, with extensions {extensions}, equal plain SQL: {dict(tally)}")
+
+
+@pytest.mark.parametrize(
+    ("extension", "call", "tolerance"),
+    [
+        ("hll", "hll_cardinality(hll_add_agg(hll_hash_integer(v)))", 0),
+        ("tdigest", "tdigest_percentile(v, 100, 0.9)", 0.01),
+    ],
+)
+def test_sketches_of_large_groups(db, extension, call, tolerance):
+    """These states are saved and combined many times, unlike most of the random queries'."""
+    if not db.rows("SELECT 1 FROM pg_available_extensions WHERE name = %s", [extension]):
+        pytest.skip(f"{extension} is not installed")
+    db.execute(f"""
+        CREATE EXTENSION {extension};
+        CREATE TABLE s (ts timestamptz, k int, v int);
+        SELECT streamwin.create_stream('s', 'ts');
+        SELECT streamwin.create_window('w', streamwin.hop('3 minutes', '1 minute'),
+                                       'SELECT k, {call} AS x FROM s GROUP BY k');
+        INSERT INTO s SELECT timestamptz '2025-01-01' + n * interval '5 ms', n % 2, n * 7919 % 50021
+        FROM generate_series(0, 59999) n""")
+    db.sync()
+    assert db.value("SELECT streamwin.explain('w')").startswith("Strategy: partial aggregate")
+    pairs = db.rows(f"""
+        SELECT x, (SELECT {call} FROM s WHERE k = w.k AND ts >= window_start AND ts < window_end)
+        FROM w_live w""")
+    assert len(pairs) == 14
+    for actual, expected in pairs:
+        assert actual == pytest.approx(expected, rel=tolerance, abs=0)

@@ -1,4 +1,4 @@
-"""The windowed queries of the Nexmark auction benchmark, against plain SQL over the whole tables."""
+"""The windowed queries of the Nexmark auction benchmark, against plain SQL."""
 
 import pytest
 
@@ -10,11 +10,12 @@ BID_BUCKET = "date_bin('10 s', ts, 'epoch')"
 
 @pytest.fixture
 def auctions(db):
-    """Of 50 events, 1 is a person, 3 are auctions and 46 are bids; they are up to 3 s out of order."""
+    """Of 50 events, 1 is a person, 3 are auctions and 46 are bids, up to 3 s out of order."""
     db.execute(f"""
         SELECT setseed(0.5);
         CREATE TABLE events AS
-          SELECT n, timestamptz '2025-01-01' + (n * 10 + floor(random() * 3000)) * interval '1 ms' AS ts,
+          SELECT n, timestamptz '2025-01-01'
+                      + (n * 10 + floor(random() * 3000)) * interval '1 ms' AS ts,
                  greatest(n / 50 - floor(random() ^ 3 * 60), 0)::int AS person,
                  greatest(n / 50 * 3 - floor(random() ^ 2 * 40), 0)::int AS auction,
                  floor(random() * 2000)::int AS price
@@ -57,7 +58,8 @@ def test_q5_hot_items(auctions):
         "kernel",
         """SELECT start, start + '10 s', auction, bids
            FROM (SELECT start, auction, count(*) AS bids, max(count(*)) OVER (PARTITION BY start)
-                 FROM bid, generate_series(date_bin('2 s', ts, 'epoch') - interval '8 s', ts, '2 s') start
+                 FROM bid,
+                      generate_series(date_bin('2 s', ts, 'epoch') - interval '8 s', ts, '2 s') start
                  GROUP BY start, auction) counts
            WHERE bids = max""",
     )
@@ -109,7 +111,7 @@ def test_q12_processing_time_counts(auctions):
         SELECT streamwin.drop_stream('bid');
         SELECT streamwin.create_stream('bid', NULL);
         SELECT streamwin.create_window('q', streamwin.tumble('200 ms'),
-                                       'SELECT bidder, count(*) AS bids FROM bid GROUP BY bidder')""")
+            'SELECT bidder, count(*) AS bids FROM bid GROUP BY bidder')""")
     started = db.value("SELECT now()")
     insert_events(db)
     done = "SELECT (SELECT sum(bids) FROM q WHERE is_closed) >= (SELECT count(*) FROM bid)"
