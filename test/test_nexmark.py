@@ -59,7 +59,8 @@ def test_q5_hot_items(auctions):
         """SELECT start, start + '10 s', auction, bids
            FROM (SELECT start, auction, count(*) AS bids, max(count(*)) OVER (PARTITION BY start)
                  FROM bid,
-                      generate_series(date_bin('2 s', ts, 'epoch') - interval '8 s', ts, '2 s') start
+                      generate_series(date_bin('2 s', ts, 'epoch') - '8 s'::interval,
+                                      ts, '2 s') start
                  GROUP BY start, auction) counts
            WHERE bids = max""",
     )

@@ -77,7 +77,7 @@ program_create(Oid relid, MemoryContext step_context)
 	Program *program = palloc0(sizeof(Program));
 	Relation rel = relation_open(relid, AccessShareLock);
 
-	program->desc = CreateTupleDescCopy(RelationGetDescr(rel));
+	program->desc = CreateTupleDescCopyConstr(RelationGetDescr(rel));
 	program->step_context = step_context;
 	relation_close(rel, NoLock);
 	return program;
