@@ -149,13 +149,19 @@ extend(Windower *windower, Ref sessions, TimestampTz start, TimestampTz end,
 	return session;
 }
 
+/*
+ * One that starts behind the watermark counts as fired from the outset.  Were
+ * that left to its timer, it would depend on whether a transaction of the
+ * worker's ended before the next row, and replay could forget written rows.
+ */
 static Session *
 start_session(Windower *windower, Ref key, TimestampTz start, TimestampTz end)
 {
 	Ref ref =
 		arena_alloc0(windower->arena, ((Sessions *) windower)->layout.size);
 
-	session_at(windower, ref)->status.end = end;
+	session_at(windower, ref)->status =
+		(SessionStatus){.end = end, .fired = end <= windower->state->watermark};
 	link_session(windower, key, ref, start);
 	return session_at(windower, ref);
 }
