@@ -350,6 +350,8 @@ use_kernel(Call *call)
 	if (call->aggref->aggfnoid == F_COUNT_)
 		return accumulate_with(call, &count_rows_kernel, NIL, INT8OID,
 							   InvalidOid);
+	if (call->args == NIL)
+		return NULL;
 	if (call->aggref->aggfnoid == F_COUNT_ANY)
 		return count_of(call, linitial(call->args));
 	if (!call->builtin)
