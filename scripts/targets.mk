@@ -3,6 +3,7 @@
 #   make check                     every test, in a throwaway cluster
 #   make check-PART [ARGS=...]     regress, pgtap, conformance or pytest alone
 #   make check-sanitized           the tests under AddressSanitizer and UBSan
+#   make check-versions [ARGS=...] the tests on PostgreSQL 15 to 18, or on those named
 #   make demo                      a short tour
 #   make bench [ARGS=...]          see bench/compare --help
 #   make lint, make format
@@ -11,7 +12,7 @@
 
 CHECK_PARTS = check-regress check-pgtap check-conformance check-pytest
 
-.PHONY: check $(CHECK_PARTS) check-sanitized demo bench lint format
+.PHONY: check $(CHECK_PARTS) check-sanitized check-versions demo bench lint format
 
 check:
 	@scripts/deps check
@@ -24,6 +25,10 @@ $(CHECK_PARTS): check-%:
 check-sanitized:
 	@scripts/deps check
 	@scripts/sanitize $(ARGS)
+
+check-versions:
+	@scripts/deps check
+	@scripts/versions $(ARGS)
 
 demo:
 	@scripts/deps build
