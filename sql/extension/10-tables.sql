@@ -104,6 +104,7 @@ CREATE TABLE streamwin.window_progress (
     emitted_at timestamptz NOT NULL,
     checkpoint bigint,
     checkpoint_commit bigint NOT NULL,
+    checkpoint_versions integer[],
     checkpoint_at timestamptz,
     checkpoint_duration bigint,
     rows_in bigint,

@@ -2,8 +2,8 @@
 -- Status.  A role sees the objects that it can read, and pg_monitor sees all.
 --
 
-CREATE FUNCTION streamwin.open_rows(result anyelement)
-RETURNS SETOF anyelement STABLE LANGUAGE c AS 'MODULE_PATHNAME', 'streamwin_open_rows';
+CREATE FUNCTION streamwin.open_rows(name regclass)
+RETURNS SETOF record STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'streamwin_open_rows';
 COMMENT ON FUNCTION streamwin.open_rows IS 'internal: the open windows of a live view';
 
 CREATE FUNCTION streamwin.window_sources(name regclass)
@@ -27,7 +27,12 @@ COMMENT ON VIEW streamwin.streams IS 'streams and their options';
 
 CREATE VIEW streamwin.windows WITH (security_barrier) AS
 SELECT w.result::text AS window_name,
-       CASE WHEN w.paused THEN 'paused' ELSE coalesce(p.trouble, 'running') END AS state,
+       CASE WHEN EXISTS (SELECT FROM streamwin.window_input i
+                         WHERE i.window_id = w.id
+                           AND i.stream_id NOT IN (SELECT stream_id FROM streamwin.stream_attached))
+            THEN 'restoring'
+            WHEN w.paused THEN 'paused'
+            ELSE coalesce(p.trouble, 'running') END AS state,
        p.watermark, p.rows_in, p.rows_late, p.rows_out,
        streamwin.backlog_rows(w.result) AS backlog_rows,
        p.state_bytes, p.spill_bytes, p.checkpoint_at, p.checkpoint_duration, p.restarts,

@@ -12,6 +12,7 @@
 #include "compat/compat.h"
 
 /* arguments.c */
+extern void api_begin_any_change(FunctionCallInfo fcinfo);
 extern void api_begin_change(FunctionCallInfo fcinfo);
 extern Datum api_required(FunctionCallInfo fcinfo, const char *name);
 extern bool api_is_given(FunctionCallInfo fcinfo, const char *name);
@@ -40,7 +41,7 @@ extern void window_remove(CatalogRow *window, DropBehavior behavior);
 /* relations.c */
 extern void window_create_relations(CatalogRow *window, text *qualified_name,
 									const char *query);
-extern void window_replace_query(CatalogRow *window, const char *query);
+extern void window_replace_query(CatalogRow *row, const char *query);
 
 /* utility.c */
 extern void utility_init(void);

@@ -18,7 +18,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "api/api.h"
+#include "api/ddl.h"
 #include "shmem/registry.h"
 
 SQL_FUNCTION(streamwin_unchanged);
@@ -69,15 +69,23 @@ refuse_null(const char *name)
 			errhint("Give it a value, or leave it out if it has a default."));
 }
 
-/* For every call that writes. */
 void
-api_begin_change(FunctionCallInfo fcinfo)
+api_begin_any_change(FunctionCallInfo fcinfo)
 {
 	char *name = psprintf("%s()", get_func_name(fcinfo->flinfo->fn_oid));
 
 	registry_require();
 	PreventCommandIfReadOnly(name);
 	PreventCommandIfParallelMode(name);
+}
+
+/* For every call that writes.  Dropping is the way out of a broken restore. */
+void
+api_begin_change(FunctionCallInfo fcinfo)
+{
+	api_begin_any_change(fcinfo);
+	if (strncmp(get_func_name(fcinfo->flinfo->fn_oid), "drop_", 5) != 0)
+		restore_require_finished();
 }
 
 static int

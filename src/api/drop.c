@@ -4,113 +4,107 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_class.h"
 #include "commands/event_trigger.h"
 #include "executor/spi.h"
+#include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 
-#include "api/api.h"
+#include "api/ddl.h"
 #include "shmem/registry.h"
 
 SQL_FUNCTION(streamwin_after_drop);
 
-static Oid
-row_relid(const CatalogRow *row, const char *column)
-{
-	return DatumGetObjectId(row_datum(row, column));
-}
-
+/* Without the lock, it could be a table that is too new for our caches. */
 static bool
-is_gone(const CatalogRow *row, const char *column)
+is_dropped(const CatalogRow *row, const char *column)
 {
-	return get_rel_name(row_relid(row, column)) == NULL;
+	Oid relid = row_relid(row, column);
+
+	return CheckRelationOidLockedByMe(relid, AccessExclusiveLock, false) &&
+		   get_rel_name(relid) == NULL;
 }
 
-/* The relations that the command named, and whether it dropped any at all. */
-static List *
-named_in_drop(bool *any)
+/* Did the command name the relation, rather than cascade to it? */
+static bool
+is_named(Oid relid)
 {
-	MemoryContext context = CurrentMemoryContext;
-	List *relids = NIL;
-	bool isnull;
+	bool named;
 
 	SPI_connect();
-	SPI_execute("SELECT classid, objid, original FROM pg_catalog.pg_event_trigger_dropped_objects()"
-				" WHERE NOT is_temporary",
-				true, 0);
-	MemoryContextSwitchTo(context);
-	for (uint64 i = 0; i < SPI_processed; i++)
-	{
-		HeapTuple tuple = SPI_tuptable->vals[i];
-		TupleDesc desc = SPI_tuptable->tupdesc;
-
-		if (DatumGetObjectId(SPI_getbinval(tuple, desc, 1, &isnull)) !=
-			RelationRelationId)
-			continue;
-		*any = true;
-		if (DatumGetBool(SPI_getbinval(tuple, desc, 3, &isnull)))
-			relids = lappend_oid(relids,
-								 DatumGetObjectId(SPI_getbinval(tuple, desc, 2,
-																&isnull)));
-	}
+	SPI_execute(
+		psprintf("SELECT FROM pg_catalog.pg_event_trigger_dropped_objects() WHERE original"
+				 " AND classid OPERATOR(pg_catalog.=) '%u' AND objid OPERATOR(pg_catalog.=) '%u'",
+				 RelationRelationId, relid),
+		true, 0);
+	named = SPI_processed > 0;
 	SPI_finish();
-	return relids;
+	return named;
+}
+
+static void
+report_loss(const CatalogRow *window, const char *part)
+{
+	char *name = get_rel_name(row_relid(window, "result"));
+
+	if (is_named(row_relid(window, part)))
+		ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+				errmsg("cannot drop a part of window \"%s\"", name),
+				errdetail("The window needs its query, its late table and its live view."),
+				errhint("Use streamwin.drop_window."));
+	ereport(NOTICE, errmsg("drop cascades to window \"%s\"", name),
+			errdetail("Its result table stays, and is no longer written."));
 }
 
 /* Returns whether the window lost a relation, and so had to go. */
 static bool
-remove_if_broken(CatalogRow *window, List *named)
+remove_if_broken(CatalogRow *window)
 {
-	static const char *const parts[] = {"result", "query", "late", "live"};
-	bool broken = false;
+	int64 id = row_int(window, "id");
+	int lost = 0;
 
-	for (size_t i = 0; i < lengthof(parts); i++)
+	while (lost < NUM_WINDOW_PARTS && !is_dropped(window, window_parts[lost]))
+		lost++;
+	if (lost == NUM_WINDOW_PARTS)
+		return false;
+	if (lost > 0 && !session_loads_dump())
+		report_loss(window, window_parts[lost]);
+
+	window_lock((int32) id, ExclusiveLock, true);
+	window = catalog_row(WINDOW_DEF, NULL, id, ANY_KEY);
+	if (window == NULL)
+		return true;
+
+	/* pg_restore --clean drops each part itself. */
+	if (session_loads_dump())
 	{
-		if (!is_gone(window, parts[i]))
-			continue;
-		if (!broken && i > 0 &&
-			list_member_oid(named, row_relid(window, parts[i])))
-			ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
-					errmsg("cannot drop a part of window \"%s\"",
-						   get_rel_name(row_relid(window, "result"))),
-					errdetail("The window needs its query, its late table and its live view."),
-					errhint("Use streamwin.drop_window."));
-		broken = true;
+		row_set_null(window, "live");
+		row_set_null(window, "query");
 	}
-	if (broken)
-	{
-		window_lock((int32) row_int(window, "id"), ExclusiveLock, true);
-		window = catalog_row(WINDOW_DEF, NULL, row_int(window, "id"), ANY_KEY);
-		if (window != NULL)
-			window_remove(window, DROP_CASCADE);
-	}
-	return broken;
+	window_remove(window, DROP_CASCADE);
+	return true;
 }
 
 Datum
 streamwin_after_drop(PG_FUNCTION_ARGS)
 {
-	bool again = false;
-	List *named;
+	bool again = true;
 	ListCell *cell;
 
-	if (registry == NULL || !CALLED_AS_EVENT_TRIGGER(fcinfo))
+	if (registry == NULL || !CALLED_AS_EVENT_TRIGGER(fcinfo) ||
+		!catalog_exists())
 		PG_RETURN_VOID();
 
 	/* Removing a window drops views, on which others may have depended. */
-	named = named_in_drop(&again);
 	while (again)
 	{
 		again = false;
 		foreach(cell, catalog_rows(WINDOW_DEF, NULL, ANY_KEY))
-			again |= remove_if_broken(lfirst(cell), named);
-		foreach(cell, catalog_rows(STREAM_DEF, NULL, ANY_KEY))
-		{
-			CatalogRow *stream = lfirst(cell);
-
-			if (is_gone(stream, "relid"))
-				stream_remove(stream);
-		}
+			again |= remove_if_broken(lfirst(cell));
+	}
+	foreach(cell, catalog_rows(STREAM_DEF, NULL, ANY_KEY))
+	{
+		if (is_dropped(lfirst(cell), "relid"))
+			stream_remove(lfirst(cell));
 	}
 	PG_RETURN_VOID();
 }

@@ -5,6 +5,7 @@
  */
 #include "postgres.h"
 
+#include "access/relation.h"
 #include "access/xlog.h"
 #include "catalog/pg_authid.h"
 #include "funcapi.h"
@@ -72,7 +73,7 @@ emit_open_rows(Engine *engine, ReturnSetInfo *result)
 	LiveOutput live = {{add_live_row},
 					   result,
 					   desc->natts,
-					   table_match_columns(engine->def->result, desc),
+					   table_match_columns(engine->def->live, desc),
 					   palloc0(natts * sizeof(Datum)),
 					   memset(palloc(natts), true, natts)};
 
@@ -80,18 +81,37 @@ emit_open_rows(Engine *engine, ReturnSetInfo *result)
 	engine->windower->methods->emit_open(engine->windower, DT_NOEND);
 }
 
-/* open_rows(NULL::result_table): the live view's half that is not stored. */
+static void
+check_column_list(const Window *window, TupleDesc desc)
+{
+	Relation live = relation_open(window->live, AccessShareLock);
+	bool matches = RelationGetNumberOfAttributes(live) == desc->natts;
+
+	for (int i = 0; matches && i < desc->natts; i++)
+		matches = TupleDescAttr(desc, i)->atttypid ==
+				  TupleDescAttr(RelationGetDescr(live), i)->atttypid;
+	if (!matches)
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("open_rows() must be given the columns of \"%s\"",
+					   RelationGetRelationName(live)),
+				errhint("Read that view instead."));
+	relation_close(live, NoLock);
+}
+
+/*
+ * The live view's half that is not stored.  It returns records, because a view
+ * that used the result table's row type would forbid adding a column to that.
+ */
 Datum
 streamwin_open_rows(PG_FUNCTION_ARGS)
 {
-	Window *window =
-		api_window_to_read(get_typ_typrelid(get_fn_expr_argtype(fcinfo->flinfo,
-																0)));
+	Window *window = api_window_to_read(PG_GETARG_OID(0));
 	Identity saved;
 	ListCell *cell;
 
 	require_select(window->live);
 	InitMaterializedSRF(fcinfo, 0);
+	check_column_list(window, ((ReturnSetInfo *) fcinfo->resultinfo)->setDesc);
 	if (RecoveryInProgress())
 		return 0;
 

@@ -14,6 +14,7 @@
 #include "commands/defrem.h"
 #include "commands/tablecmds.h"
 #include "commands/view.h"
+#include "executor/spi.h"
 #include "nodes/makefuncs.h"
 #include "parser/analyze.h"
 #include "parser/parser.h"
@@ -123,31 +124,37 @@ column_definition(Form_pg_attribute column)
 						"");
 }
 
-static Oid
-create_table(Oid schema, const char *name, TupleDesc desc)
+static char *
+column_definitions(TupleDesc desc)
 {
-	char *table = quote_qualified_identifier(get_namespace_name(schema), name);
 	StringInfo columns = makeStringInfo();
 
 	for (int i = 0; i < desc->natts; i++)
 		appendStringInfo(columns, "%s%s", i > 0 ? ", " : "",
 						 column_definition(TupleDescAttr(desc, i)));
+	return columns->data;
+}
+
+static Oid
+create_table(Oid schema, const char *name, TupleDesc desc)
+{
+	char *table = quote_qualified_identifier(get_namespace_name(schema), name);
 
 	/* Without a replica identity, publishing the table would forbid deletions. */
 	api_execute("CREATE TABLE %s (%s); ALTER TABLE %s REPLICA IDENTITY FULL",
-				table, columns->data, table);
+				table, column_definitions(desc), table);
 	return get_relname_relid(name, schema);
 }
 
 /* A standby has no state, and shows the open windows that have been written. */
 static Oid
-define_live_view(Oid schema, const char *name, Oid result, const char *columns)
+define_live_view(Oid schema, const char *name, Oid result, TupleDesc desc)
 {
 	api_execute(
-		"CREATE OR REPLACE VIEW %s AS SELECT %s FROM streamwin.open_rows(NULL::%s)"
+		"CREATE OR REPLACE VIEW %s AS SELECT * FROM streamwin.open_rows('%u') AS open (%s)"
 		" UNION ALL SELECT %s FROM %s WHERE is_closed OR pg_catalog.pg_is_in_recovery()",
-		quote_qualified_identifier(get_namespace_name(schema), name), columns,
-		format_type_be_qualified(get_rel_type_id(result)), columns,
+		quote_qualified_identifier(get_namespace_name(schema), name), result,
+		column_definitions(desc), table_sql_columns(desc),
 		table_sql_name(result));
 	return get_relname_relid(name, schema);
 }
@@ -210,7 +217,7 @@ window_create_relations(CatalogRow *window, text *qualified_name,
 	row_set(window, "late", ObjectIdGetDatum(late));
 	row_set(window, "live",
 			ObjectIdGetDatum(define_live_view(schema, psprintf("%s_live", name),
-											  result, table_sql_columns(desc))));
+											  result, desc)));
 }
 
 static TupleDesc
@@ -250,14 +257,26 @@ provide_column(Oid result, Form_pg_attribute column)
 				errhint("Cast it to the old type, or give it a new name."));
 }
 
+static TupleDesc
+with_column(TupleDesc desc, TupleDesc from, const char *name)
+{
+	TupleDesc longer = CreateTemplateTupleDesc(desc->natts + 1);
+
+	for (int i = 1; i <= desc->natts; i++)
+		TupleDescCopyEntry(longer, (AttrNumber) i, desc, (AttrNumber) i);
+	TupleDescCopyEntry(longer, (AttrNumber) longer->natts, from,
+					   (AttrNumber) SPI_fnumber(from, name));
+	return longer;
+}
+
 /* Gives a window a new query view, and its other relations any new columns. */
 void
 window_replace_query(CatalogRow *row, const char *query)
 {
 	Window *window = window_from_row(row);
 	Oid schema = get_rel_namespace(window->query);
-	char *live_columns = table_sql_columns(columns_of(window->live));
-	int old_length = (int) strlen(live_columns);
+	TupleDesc live = columns_of(window->live);
+	int old_natts = live->natts;
 	ObjectAddress old = {RelationRelationId, window->query};
 	TupleDesc desc;
 	Oid view;
@@ -278,11 +297,9 @@ window_replace_query(CatalogRow *row, const char *query)
 
 		provide_column(window->result, TupleDescAttr(desc, i));
 		if (get_attnum(window->live, name) == InvalidAttrNumber)
-			live_columns =
-				psprintf("%s, %s", live_columns, quote_identifier(name));
+			live = with_column(live, columns_of(window->result), name);
 	}
-	if ((int) strlen(live_columns) > old_length)
+	if (live->natts > old_natts)
 		define_live_view(get_rel_namespace(window->live),
-						 get_rel_name(window->live), window->result,
-						 live_columns);
+						 get_rel_name(window->live), window->result, live);
 }

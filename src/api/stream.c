@@ -7,14 +7,13 @@
 #include "access/relation.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_type.h"
-#include "commands/trigger.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 
-#include "api/api.h"
+#include "api/ddl.h"
 #include "capture/capture.h"
 #include "catalog/expression.h"
 #include "clock/clock.h"
@@ -37,12 +36,6 @@ SQL_FUNCTION(streamwin_create_stream);
 SQL_FUNCTION(streamwin_alter_stream);
 SQL_FUNCTION(streamwin_drop_stream);
 
-static char *
-trigger_name(const CaptureTrigger *trigger, int64 stream)
-{
-	return psprintf("streamwin_%s_%lld", trigger->event, (long long) stream);
-}
-
 static void
 create_triggers(const Stream *stream)
 {
@@ -54,7 +47,7 @@ create_triggers(const Stream *stream)
 		return;
 	for (size_t i = 0; i < lengthof(triggers) - !partitioned; i++)
 	{
-		char *name = trigger_name(&triggers[i], stream->id);
+		char *name = psprintf("streamwin_%s_%d", triggers[i].event, stream->id);
 
 		api_execute("CREATE TRIGGER %s AFTER %s ON %s FOR EACH ROW WHEN (streamwin.%s)"
 					" EXECUTE FUNCTION streamwin.capture_trigger();"
@@ -273,10 +266,13 @@ streamwin_create_stream(PG_FUNCTION_ARGS)
 	LockRelationOid(relid, ShareRowExclusiveLock);
 	check_table(relid);
 
+	restore_arrange();
+	triggers_drop(relid);
 	options = stream_register(relid, 0);
 	api_copy_options(fcinfo, options);
 	create_triggers(store_options(options, relid));
-	windows_changed();
+	triggers_check(stream_row(relid), relid, NULL);
+	stream_set_attached(stream_row(relid), true);
 	PG_RETURN_VOID();
 }
 
@@ -313,13 +309,7 @@ stream_remove(CatalogRow *stream)
 
 	stream_unregister(stream);
 	windows_changed();
-	for (size_t i = 0; i < lengthof(triggers); i++)
-	{
-		char *name = trigger_name(&triggers[i], row_int(stream, "id"));
-
-		if (OidIsValid(get_trigger_oid(relid, name, true)))
-			api_execute("DROP TRIGGER %s ON %s", name, table_sql_name(relid));
-	}
+	triggers_drop(relid);
 }
 
 Datum

@@ -16,7 +16,7 @@
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 
-#include "api/api.h"
+#include "api/ddl.h"
 #include "shmem/registry.h"
 
 /* How often to look for a lock of our own in the worker's way. */
@@ -191,6 +191,7 @@ streamwin_sync(PG_FUNCTION_ARGS)
 			errmsg("sync() can run only on a primary, at isolation level READ COMMITTED"),
 			errdetail(
 				"Elsewhere, the caller could not see the output that it waited for."));
+	restore_require_finished();
 	if (!PG_ARGISNULL(0))
 		deadline = time_plus(GetCurrentTimestamp(),
 							 interval_length(PG_GETARG_INTERVAL_P(0), "timeout",

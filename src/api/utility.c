@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_database.h"
 #include "commands/dbcommands.h"
@@ -89,6 +90,22 @@ stop_workers_for(Node *statement)
 		launcher_stop_workers(database);
 }
 
+/* A database that may have work now, though no backend in it has said so. */
+static const char *
+database_to_visit(Node *statement)
+{
+	const char *template;
+
+	if (IsA(statement, AlterDatabaseStmt))
+		return ((AlterDatabaseStmt *) statement)->dbname;
+	if (!IsA(statement, CreatedbStmt))
+		return NULL;
+	template = option_value(((CreatedbStmt *) statement)->options, "template");
+	return template != NULL && strcmp(template, "template0") != 0 ?
+			   ((CreatedbStmt *) statement)->dbname :
+			   NULL;
+}
+
 static void
 process_utility(PlannedStmt *planned, const char *text, bool read_only_tree,
 				ProcessUtilityContext context, ParamListInfo params,
@@ -96,6 +113,7 @@ process_utility(PlannedStmt *planned, const char *text, bool read_only_tree,
 				QueryCompletion *completion)
 {
 	Node *statement = planned->utilityStmt;
+	const char *to_visit = database_to_visit(statement);
 	bool ends_prepared =
 		IsA(statement, TransactionStmt) &&
 		((TransactionStmt *) statement)->kind == TRANS_STMT_COMMIT_PREPARED;
@@ -107,6 +125,11 @@ process_utility(PlannedStmt *planned, const char *text, bool read_only_tree,
 								  params, environment, dest, completion);
 	if (ends_prepared && catalog_exists())
 		registry_wake();
+	if (to_visit != NULL)
+	{
+		CommandCounterIncrement();
+		registry_visit_at_commit(get_database_oid(to_visit, true));
+	}
 }
 
 void

@@ -15,11 +15,13 @@
 
 #include "access/htup_details.h"
 #include "access/sysattr.h"
+#include "access/xact.h"
 #include "catalog/partition.h"
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "nodes/supportnodes.h"
+#include "replication/logicalworker.h"
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
@@ -40,6 +42,28 @@ is_trigger_tableoid(Node *node)
 
 	return IsA(node, Var) && var->varattno == TableOidAttributeNumber &&
 		   (var->varno == OUTER_VAR || var->varno == INNER_VAR);
+}
+
+/* Once in a transaction.  The log already covers the rows of a dump. */
+static void
+warn_uncounted(Oid relid, bool is_stream)
+{
+	static TimestampTz warned_in;
+
+	if (session_loads_dump() || (!is_stream && IsLogicalWorker()) ||
+		warned_in == GetCurrentTransactionStartTimestamp())
+		return;
+	warned_in = GetCurrentTransactionStartTimestamp();
+	ereport(
+		WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		errmsg("no window will count this change to \"%s\"",
+			   get_rel_name(relid)),
+		is_stream ?
+			errdetail("The restore of the stream is not finished.") :
+			errdetail("It has the triggers of a stream, but the definition was not restored."),
+		is_stream ?
+			errhint("Once all data has been loaded, have a superuser call streamwin.finish_restore().") :
+			errhint("Restore the data of schema streamwin, or call streamwin.create_stream."));
 }
 
 /*
@@ -64,7 +88,10 @@ capture_trigger_stream(FunctionCallInfo fcinfo, Oid stream_relid)
 					   get_func_name(fcinfo->flinfo->fn_oid)));
 
 	stream = captured_stream(stream_relid);
-	return stream != NULL && stream->attached ? stream : NULL;
+	if (stream != NULL && stream->attached)
+		return stream;
+	warn_uncounted(stream_relid, stream != NULL);
+	return NULL;
 }
 
 /* The table whose row type an argument has. */

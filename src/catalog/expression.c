@@ -188,9 +188,11 @@ int
 portable_settings_begin(void)
 {
 	static const char *const settings[][2] = {
-		{"DateStyle", "ISO"},		   {"IntervalStyle", "postgres"},
-		{"extra_float_digits", "1"},   {"standard_conforming_strings", "on"},
-		{"search_path", "pg_catalog"},
+		{"DateStyle", "ISO"},
+		{"IntervalStyle", "postgres"},
+		{"extra_float_digits", "1"},
+		{"standard_conforming_strings", "on"},
+		{"search_path", "pg_catalog, pg_temp"},
 	};
 	int level = NewGUCNestLevel();
 

@@ -8,11 +8,14 @@
 #include "catalog/pg_type.h"
 #include "parser/scansup.h"
 #include "utils/builtins.h"
+#include "utils/guc.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
+#include "utils/rls.h"
 #include "utils/varlena.h"
 
 #include "catalog/stream.h"
+#include "catalog/window.h"
 #include "compat/compat.h"
 
 /* Column ids are stored in 16 bits. */
@@ -39,6 +42,28 @@ bool
 stream_is_attached(int32 id)
 {
 	return catalog_row(STREAM_ATTACHED, NULL, id, ANY_KEY) != NULL;
+}
+
+/* The caller's lock on the table keeps writers out. */
+void
+stream_set_attached(const CatalogRow *stream, bool attached)
+{
+	CatalogRow *row = catalog_new_row(STREAM_ATTACHED);
+
+	row_set(row, "stream_id", row_datum(stream, "id"));
+	if (attached)
+		catalog_store(row);
+	else
+		catalog_delete_all(STREAM_ATTACHED, row_int(stream, "id"));
+	CacheInvalidateRelcacheByRelid(DatumGetObjectId(row_datum(stream, "relid")));
+	windows_changed();
+}
+
+/* Every dump begins by turning these two off, and little else does. */
+bool
+session_loads_dump(void)
+{
+	return !check_function_bodies && !row_security;
 }
 
 StreamColumn *
@@ -344,7 +369,6 @@ CatalogRow *
 stream_register(Oid relid, int32 upstream)
 {
 	CatalogRow *stream = catalog_new_row(STREAM_DEF);
-	CatalogRow *attached = catalog_new_row(STREAM_ATTACHED);
 	CatalogRow *options = catalog_new_row(STREAM_OPTIONS);
 	Datum id = Int64GetDatum(catalog_nextval(OBJECT_IDS));
 
@@ -356,8 +380,9 @@ stream_register(Oid relid, int32 upstream)
 	stream_reconcile_columns(stream);
 	catalog_store(stream);
 
-	row_set(attached, "stream_id", id);
-	catalog_store(attached);
+	/* Other streams are attached once they have their triggers. */
+	if (upstream != 0)
+		stream_set_attached(stream, true);
 
 	row_set(options, "stream_id", id);
 	row_set(options, "version", Int64GetDatum(1));

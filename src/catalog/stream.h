@@ -65,6 +65,8 @@ extern CatalogRow *stream_options_row(const CatalogRow *stream);
 extern Stream *stream_load(int32 id, int32 version);
 extern Stream *stream_find(Oid relid);
 extern bool stream_is_attached(int32 id);
+extern void stream_set_attached(const CatalogRow *stream, bool attached);
+extern bool session_loads_dump(void);
 extern StreamColumn *stream_column(const Stream *stream, AttrNumber attnum);
 extern StreamColumn *stream_column_named(const Stream *stream, const char *name);
 extern CatalogRow *stream_register(Oid relid, int32 upstream);

@@ -14,6 +14,7 @@
 #include "parser/parse_relation.h"
 #include "storage/proc.h"
 #include "utils/acl.h"
+#include "utils/rangetypes.h"
 
 #if PG_VERSION_NUM < 150000 || PG_VERSION_NUM >= 190000
 #error "streamwin supports PostgreSQL 15 to 18"
@@ -40,6 +41,8 @@
 #define object_ownercheck(class, id, role) \
 	((class) == RelationRelationId ? pg_class_ownercheck(id, role) : \
 									 pg_database_ownercheck(id, role))
+#define range_serialize(type, lower, upper, empty, context) \
+	range_serialize(type, lower, upper, empty)
 #define ExecInsertIndexTuples(rel, slot, estate, update, nodup, conflict, \
 							  arbiters, summarizing) \
 	ExecInsertIndexTuples(rel, slot, estate, update, nodup, conflict, arbiters)
@@ -47,6 +50,7 @@
 
 #if PG_VERSION_NUM < 170000
 #define LockHeldByMe(tag, mode, or_stronger) LockHeldByMe(tag, mode)
+#define AT_SetExpression AT_AlterColumnType
 #define MyProcNumber (MyProc->pgprocno)
 #define INTERVAL_NOT_FINITE(interval) false
 #endif

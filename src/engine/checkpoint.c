@@ -68,6 +68,18 @@ progress_delete(int32 window_id)
 		progress_delete_part(lfirst(cell));
 }
 
+/* Tells DDL which of the streams' earlier options are still needed. */
+static void
+note_versions(const Engine *engine, CatalogRow *progress)
+{
+	int n = engine->plan->ninputs;
+	Datum *versions = palloc(n * sizeof(Datum));
+
+	for (int i = 0; i < n; i++)
+		versions[i] = Int32GetDatum(engine->state->versions[i]);
+	row_set_array(progress, "checkpoint_versions", versions, NULL, n);
+}
+
 /* Replaces the checkpoint in a progress row. */
 void
 checkpoint_write(Engine *engine, CatalogRow *progress)
@@ -89,6 +101,7 @@ checkpoint_write(Engine *engine, CatalogRow *progress)
 
 	blob_delete(row_int(progress, "checkpoint"), PG_INT64_MAX);
 	row_set(progress, "checkpoint", Int64GetDatum(out.id));
+	note_versions(engine, progress);
 	row_set(progress, "checkpoint_commit",
 			Int64GetDatum(engine->state->cursor.commit));
 }

@@ -32,7 +32,6 @@ prepare_marks(Feed *feed, MemoryContext step_context)
 	Oid relid = feed->stream->relid;
 	Identity saved;
 
-	feed->owner = relation_owner(relid);
 	identity_become(feed->owner, &saved);
 	feed->marks = program_create(relid, step_context);
 	program_term(feed->marks, (Expr *) expression_parse(relid, "watermark",
@@ -55,6 +54,7 @@ feed_open(Engine *engine, int input, int32 version, ClockStreamSetter tell_clock
 	feed->name =
 		DatumGetCString(DirectFunctionCall1(regclassout,
 											ObjectIdGetDatum(stream->relid)));
+	feed->owner = relation_owner(stream->relid);
 	feed->ids = palloc0(feed->natts * sizeof(int));
 	feed->types = palloc0(feed->natts * sizeof(ValueType));
 	describe_columns(feed, planned->stream);

@@ -5,9 +5,11 @@
 #include "postgres.h"
 
 #include "catalog/pg_class.h"
+#include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
+#include "utils/varlena.h"
 
 #include "engine/engine.h"
 
@@ -23,6 +25,8 @@ static const char *const pinned_settings[] = {
 	"lc_time",
 	"default_text_search_config",
 	"timezone_abbreviations",
+	"array_nulls",
+	"transform_null_equals",
 	"xmlbinary",
 	"xmloption",
 	"streamwin.enable_incremental",
@@ -42,6 +46,24 @@ relation_owner(Oid relid)
 	return owner;
 }
 
+/* Or a live view's reader could shadow the owner's tables and types. */
+static char *
+with_temp_last(const char *path)
+{
+	List *schemas;
+	StringInfo result = makeStringInfo();
+	ListCell *cell;
+
+	SplitIdentifierString(pstrdup(path), ',', &schemas);
+	foreach(cell, schemas)
+	{
+		if (strcmp(lfirst(cell), "pg_temp") != 0)
+			appendStringInfo(result, "%s, ", quote_identifier(lfirst(cell)));
+	}
+	appendStringInfoString(result, "pg_temp");
+	return result->data;
+}
+
 /* Names and values in turn, to be stored with a new window. */
 List *
 identity_current_settings(const char *timezone)
@@ -50,10 +72,13 @@ identity_current_settings(const char *timezone)
 
 	for (size_t i = 0; i < lengthof(pinned_settings); i++)
 	{
-		settings = lappend(settings, pstrdup(pinned_settings[i]));
-		settings =
-			lappend(settings,
-					pstrdup(GetConfigOption(pinned_settings[i], false, false)));
+		const char *name = pinned_settings[i];
+		const char *value = GetConfigOption(name, false, false);
+
+		settings = lappend(settings, pstrdup(name));
+		settings = lappend(settings, strcmp(name, "search_path") == 0 ?
+										 with_temp_last(value) :
+										 pstrdup(value));
 	}
 	return settings;
 }
@@ -74,29 +99,39 @@ window_owner(const Window *window)
 	return owner;
 }
 
+static void
+pin(const char *name, const char *value)
+{
+	if (strcmp(GetConfigOption(name, false, false), value) != 0)
+		set_config_option(name, value, PGC_USERSET, PGC_S_SESSION,
+						  GUC_ACTION_SAVE, true, 0, false);
+}
+
 /* Aborting the transaction restores the old identity too. */
-void
-identity_become(Oid user, Identity *saved)
+static void
+switch_user(Oid user, Identity *saved)
 {
 	GetUserIdAndSecContext(&saved->user, &saved->security_context);
 	SetUserIdAndSecContext(user, saved->security_context |
 									 SECURITY_RESTRICTED_OPERATION);
 	saved->guc_level = NewGUCNestLevel();
+	pin("standard_conforming_strings", "on");
+}
+
+/* The path in force was another role's choice, and must not pick the code. */
+void
+identity_become(Oid user, Identity *saved)
+{
+	switch_user(user, saved);
+	pin("search_path", "pg_catalog, pg_temp");
 }
 
 void
 identity_assume(const Window *window, Identity *saved)
 {
-	identity_become(window_owner(window), saved);
+	switch_user(window_owner(window), saved);
 	for (int i = 0; i + 1 < list_length(window->settings); i += 2)
-	{
-		const char *name = list_nth(window->settings, i);
-		const char *value = list_nth(window->settings, i + 1);
-
-		if (strcmp(GetConfigOption(name, false, false), value) != 0)
-			set_config_option(name, value, PGC_USERSET, PGC_S_SESSION,
-							  GUC_ACTION_SAVE, true, 0, false);
-	}
+		pin(list_nth(window->settings, i), list_nth(window->settings, i + 1));
 }
 
 void

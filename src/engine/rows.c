@@ -108,6 +108,21 @@ prepare_for_late_rows(Engine *engine, Feed *feed)
 	MemoryContextSwitchTo(previous);
 }
 
+/* The stream's owner chose the types, whose casts to json are users' code. */
+static Datum
+late_data(Feed *feed, Datum *values, bool *nulls)
+{
+	Identity saved;
+	Datum data;
+
+	if (feed->owner == GetUserId())
+		return row_to_jsonb(&feed->json, values, nulls);
+	identity_become(feed->owner, &saved);
+	data = row_to_jsonb(&feed->json, values, nulls);
+	identity_restore(&saved);
+	return data;
+}
+
 static void
 report(Rows *rows, const Vector *columns, int row)
 {
@@ -128,7 +143,7 @@ report(Rows *rows, const Vector *columns, int row)
 	late.watermark = rows->engine->windower->state->watermark;
 	late.verdict = rows->verdicts[row];
 	late.detail = rows->details[row];
-	late.data = row_to_jsonb(&feed->json, values, nulls);
+	late.data = late_data(feed, values, nulls);
 	output->late(output, &late);
 }
 

@@ -10,6 +10,7 @@
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
 #include "utils/memutils.h"
 
 #include "engine/engine.h"
@@ -167,7 +168,7 @@ copy_published(Engine *engine, int64 outputs, bool with_groups)
 	Arena *groups = engine->groups;
 	dsa_area *area;
 
-	if (!lock_state(engine))
+	if (RecoveryInProgress() || !lock_state(engine))
 		return false;
 	previous = MemoryContextSwitchTo(engine->context);
 	area = attach(engine, &entry);

@@ -90,6 +90,16 @@ commit_note(const Commit *commit, NoteKind kind, int32 target)
 					 target);
 }
 
+/*
+ * A copy or a restore of the database was not running in between, even on the
+ * same server, so the epoch also depends on OIDs that those change.
+ */
+static TimestampTz
+current_epoch(TimestampTz now)
+{
+	return writers_epoch(now) - MyDatabaseId - catalog_relid(LOG_COMMIT);
+}
+
 bytea *
 commit_encode(BlobWriter *segments, StringInfo notes, TimestampTz began,
 			  TimestampTz arrived)
@@ -104,7 +114,7 @@ commit_encode(BlobWriter *segments, StringInfo notes, TimestampTz began,
 		blob_finish(segments);
 	commit.blob = segments->id;
 	commit.size = segments->size;
-	commit.epoch = writers_epoch(commit.arrived);
+	commit.epoch = current_epoch(commit.arrived);
 	commit.nnotes = notes->len / sizeof(Note);
 
 	size = VARHDRSZ + sizeof(Commit) + notes->len + segments->tail.len;
@@ -200,6 +210,37 @@ commit_store_prepared(bytea *record)
 	memcpy(VARDATA(record) + offsetof(Commit, prepared_as), &number,
 		   sizeof(number));
 	store(LOG_PREPARED, number, record);
+	writers_prepare(number);
+}
+
+/* Time moves at commit, so what the record said at PREPARE is out of date. */
+static bytea *
+restamp(const Commit *prepared)
+{
+	StringInfo record = makeStringInfo();
+	Commit commit = *prepared;
+	int notes_start = VARHDRSZ + sizeof(Commit);
+
+	commit.arrived = GetCurrentTimestamp();
+	commit.epoch = current_epoch(commit.arrived);
+	appendStringInfoSpaces(record, notes_start);
+	for (uint32 i = 0; i < prepared->nnotes; i++)
+	{
+		const Note *note = &prepared->notes[i];
+
+		if (note->kind != NOTE_HOLD)
+			notes_add(record, note->kind, note->target, note->first,
+					  note->second);
+	}
+	notes_add_holds(record, commit.arrived);
+	commit.nnotes = (record->len - notes_start) / sizeof(Note);
+	appendBinaryStringInfoNT(record,
+							 (const char *) &prepared->notes[prepared->nnotes],
+							 commit.blob == 0 ? (int) commit.size : 0);
+
+	SET_VARSIZE(record->data, record->len);
+	memcpy(VARDATA(record->data), &commit, sizeof(Commit));
+	return (bytea *) record->data;
 }
 
 /*
@@ -214,7 +255,9 @@ commit_number_prepared(void)
 	if (rows == NIL)
 		return false;
 	catalog_delete(llast(rows));
-	commit_store(DatumGetByteaP(row_datum(llast(rows), "record")));
+	commit_store(restamp(commit_decode(row_datum(llast(rows), "record"),
+									   makeStringInfo())));
+	writers_end_prepared(row_int(llast(rows), "number"));
 	return true;
 }
 

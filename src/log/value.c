@@ -5,11 +5,13 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "libpq/pqformat.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 
 #include "catalog/expression.h"
+#include "log/portable.h"
 #include "log/value.h"
 
 /* Of integers or times, none of which is NULL. */
@@ -96,7 +98,7 @@ value_type_init(ValueType *type, Oid typid)
 	get_typlenbyval(stored, &type->length, &type->byval);
 	type->packable = get_typstorage(stored) != TYPSTORAGE_PLAIN;
 
-	if (type->as_text)
+	if (type->is_enum)
 	{
 		Oid function;
 		bool varlena;
@@ -111,19 +113,27 @@ value_type_init(ValueType *type, Oid typid)
 Datum
 value_to_text(ValueType *type, Datum value)
 {
-	int level = type->is_enum ? 0 : portable_settings_begin();
-	char *text = OutputFunctionCall(&type->output, value);
+	StringInfoData out;
+	int level;
 
-	if (level > 0)
-		AtEOXact_GUC(true, level);
-	return CStringGetTextDatum(text);
+	if (type->is_enum)
+		return CStringGetTextDatum(OutputFunctionCall(&type->output, value));
+	level = portable_settings_begin();
+	pq_begintypsend(&out);
+	portable_write(&out, type->type, value);
+	AtEOXact_GUC(true, level);
+	return PointerGetDatum(pq_endtypsend(&out));
 }
 
 Datum
 value_from_text(ValueType *type, Datum stored)
 {
-	return InputFunctionCall(&type->input, TextDatumGetCString(stored),
-							 type->ioparam, -1);
+	StringInfoData in = {.data = TextDatumGetCString(stored),
+						 .len = VARSIZE_ANY_EXHDR(DatumGetPointer(stored))};
+
+	if (type->is_enum)
+		return InputFunctionCall(&type->input, in.data, type->ioparam, -1);
+	return portable_read(&in, type->type);
 }
 
 /* A batch repeats an enum's few labels, so each is converted about once. */

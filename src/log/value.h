@@ -4,7 +4,8 @@
  *
  * Most values are stored as PostgreSQL stores them on disk.  Those that embed
  * OIDs which a restore would change (enums, composites, arrays of either) are
- * stored as their text.  A "stored" Datum is in that form, and never toasted.
+ * stored as labels and text; see portable.c.  A "stored" Datum is in that form,
+ *and never toasted.
  */
 #ifndef STREAMWIN_VALUE_H
 #define STREAMWIN_VALUE_H
@@ -21,7 +22,7 @@ typedef struct ValueType
 	int16 length; /* this and the next two describe the stored form */
 	bool byval;
 	bool packable;
-	FmgrInfo input; /* only with as_text */
+	FmgrInfo input; /* only with is_enum */
 	FmgrInfo output;
 	Oid ioparam;
 } ValueType;

@@ -53,7 +53,16 @@ plan_read_query(Oid view, List **relations)
 {
 	Relation rel = relation_open(view, AccessShareLock);
 	Query *query = copyObject(get_view_query(rel));
+	ListCell *cell;
 
+	/* Renaming a view's column leaves its query as it was. */
+	foreach(cell, query->targetList)
+	{
+		TargetEntry *target = lfirst(cell);
+
+		if (!target->resjunk)
+			target->resname = get_attname(view, target->resno, false);
+	}
 	relation_close(rel, NoLock);
 	AcquireRewriteLocks(query, true, false);
 	query = linitial_node(Query, QueryRewrite(query));

@@ -13,17 +13,22 @@
 Registry *registry;
 
 static bool wake_at_end;
+static Oid visit_at_commit;
+
+static void wake(Oid id);
 
 static void
 wake_at_end_callback(XactEvent event, void *arg)
 {
-	if (wake_at_end &&
-		(event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT ||
-		 event == XACT_EVENT_PREPARE))
-	{
-		wake_at_end = false;
+	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT &&
+		event != XACT_EVENT_PREPARE)
+		return;
+	if (wake_at_end)
 		registry_wake();
-	}
+	if (OidIsValid(visit_at_commit) && event == XACT_EVENT_COMMIT)
+		wake(visit_at_commit);
+	wake_at_end = false;
+	visit_at_commit = InvalidOid;
 }
 
 /* Call this before capture_init(): callbacks run in reverse order. */
@@ -130,23 +135,36 @@ registry_wake_lanes(Database *database, bool urgent)
 	}
 }
 
-/* Tells this database's workers to look for work.  Never fails. */
-void
-registry_wake(void)
+static void
+wake(Oid id)
 {
 	Database *database;
 
 	LWLockAcquire(registry->lock, LW_SHARED);
-	database = registry_find(MyDatabaseId);
+	database = registry_find(id);
 	if (database == NULL)
 	{
 		LWLockRelease(registry->lock);
 		LWLockAcquire(registry->lock, LW_EXCLUSIVE);
-		database = registry_claim(MyDatabaseId);
+		database = registry_claim(id);
 	}
 	if (database != NULL)
 		registry_wake_lanes(database, false);
 	LWLockRelease(registry->lock);
+}
+
+/* Tells this database's workers to look for work.  Never fails. */
+void
+registry_wake(void)
+{
+	wake(MyDatabaseId);
+}
+
+/* The same for another database, once the launcher can see it. */
+void
+registry_visit_at_commit(Oid id)
+{
+	visit_at_commit = id;
 }
 
 /* Also after an abort: a worker may be waiting for what we held. */

@@ -68,6 +68,7 @@ extern Database *registry_find(Oid id);
 extern Database *registry_claim(Oid id);
 extern void registry_wake(void);
 extern void registry_wake_at_end(void);
+extern void registry_visit_at_commit(Oid id);
 extern void registry_wake_lanes(Database *database, bool urgent);
 
 #endif /* STREAMWIN_REGISTRY_H */

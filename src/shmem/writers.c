@@ -5,16 +5,29 @@
  * Each backend writes only its own slot, without locks.  A reader that races
  * with the end of a transaction may see a hold that no longer exists, which
  * only delays a watermark until the next log record.
+ *
+ * A prepared transaction's holds move to one of the slots after the backends',
+ * which are handed out under the registry's lock.  They stay until its record
+ * has a place in the order, or it is rolled back, or they expire.
  */
 #include "postgres.h"
 
+#include "access/transam.h"
+#include "access/twophase.h"
+#include "access/xact.h"
 #include "storage/shmem.h"
+#include "utils/timestamp.h"
 
 #include "compat/compat.h"
+#include "shmem/registry.h"
 #include "shmem/writers.h"
 
 /* The last hold stands for any further streams of the transaction. */
 #define MAX_HOLDS 32
+
+/* A committed transaction keeps its slot a little longer than PostgreSQL's. */
+#define NUM_PREPARED (2 * max_prepared_xacts)
+#define NUM_SLOTS (MaxBackends + NUM_PREPARED)
 
 #define NOT_NUMBERED 0
 #define BEING_NUMBERED PG_UINT64_MAX
@@ -32,6 +45,8 @@ typedef struct Writer
 	Oid database;
 	pg_atomic_uint32 nholds;
 	pg_atomic_uint64 number; /* drawn, but not yet visible */
+	TransactionId xid;		 /* these two only for a prepared transaction */
+	int64 prepared_as;
 	SharedHold holds[MAX_HOLDS];
 } Writer;
 
@@ -39,7 +54,8 @@ typedef struct Writers
 {
 	pg_atomic_uint64 epoch;
 	pg_atomic_uint32 nused;
-	pg_atomic_uint32 *used; /* 1 + the index of each slot that ever was */
+	pg_atomic_uint32 nprepared; /* no prepared slot from here on was used */
+	pg_atomic_uint32 *used;		/* 1 + the index of each slot that ever was */
 	Writer slots[FLEXIBLE_ARRAY_MEMBER];
 } Writers;
 
@@ -50,7 +66,7 @@ static Size
 writers_size(void)
 {
 	return offsetof(Writers, slots) +
-		   MaxBackends * (sizeof(Writer) + sizeof(pg_atomic_uint32));
+		   NUM_SLOTS * (sizeof(Writer) + sizeof(pg_atomic_uint32));
 }
 
 void
@@ -70,8 +86,9 @@ writers_startup(void)
 
 	pg_atomic_init_u64(&writers->epoch, 0);
 	pg_atomic_init_u32(&writers->nused, 0);
-	writers->used = (pg_atomic_uint32 *) &writers->slots[MaxBackends];
-	for (int i = 0; i < MaxBackends; i++)
+	pg_atomic_init_u32(&writers->nprepared, 0);
+	writers->used = (pg_atomic_uint32 *) &writers->slots[NUM_SLOTS];
+	for (int i = 0; i < NUM_SLOTS; i++)
 	{
 		Writer *writer = &writers->slots[i];
 
@@ -171,6 +188,33 @@ merge_hold(List *holds, SharedHold *shared)
 	return lappend(holds, memcpy(palloc(sizeof(Hold)), &seen, sizeof(Hold)));
 }
 
+static List *
+merge_holds(List *holds, Writer *writer, TimestampTz now)
+{
+	uint32 nholds = writer != NULL ? pg_atomic_read_u32(&writer->nholds) : 0;
+
+	pg_read_barrier();
+	for (uint32 i = 0; i < nholds; i++)
+	{
+		if (writer->holds[i].until > now)
+			holds = merge_hold(holds, &writer->holds[i]);
+	}
+	return holds;
+}
+
+static Writer *
+prepared_slot(uint32 i)
+{
+	return &writers->slots[MaxBackends + i];
+}
+
+static bool
+still_holds(Writer *prepared, TimestampTz now)
+{
+	return merge_holds(NIL, prepared, now) != NIL &&
+		   !TransactionIdDidAbort(prepared->xid);
+}
+
 /* Other transactions' unexpired holds, as one Hold per stream. */
 List *
 writers_holds(TimestampTz now)
@@ -178,18 +222,63 @@ writers_holds(TimestampTz now)
 	List *holds = NIL;
 
 	for (uint32 i = 0; i < pg_atomic_read_u32(&writers->nused); i++)
-	{
-		Writer *writer = neighbour(i);
-		uint32 nholds = writer ? pg_atomic_read_u32(&writer->nholds) : 0;
+		holds = merge_holds(holds, neighbour(i), now);
 
-		pg_read_barrier();
-		for (uint32 j = 0; j < nholds; j++)
-		{
-			if (writer->holds[j].until > now)
-				holds = merge_hold(holds, &writer->holds[j]);
-		}
+	/* In this order, a hold that is moving is seen at least once. */
+	pg_read_barrier();
+	for (uint32 i = 0; i < pg_atomic_read_u32(&writers->nprepared); i++)
+	{
+		Writer *prepared = prepared_slot(i);
+
+		if (prepared->database == MyDatabaseId && still_holds(prepared, now))
+			holds = merge_holds(holds, prepared, now);
 	}
 	return holds;
+}
+
+/* Lets this transaction's holds outlast PREPARE. */
+void
+writers_prepare(int64 prepared_as)
+{
+	uint32 nholds = me != NULL ? pg_atomic_read_u32(&me->nholds) : 0;
+	TransactionId xid = GetTopTransactionId();
+	TimestampTz now = GetCurrentTimestamp();
+	int i = 0;
+
+	if (nholds == 0)
+		return;
+	LWLockAcquire(registry->lock, LW_EXCLUSIVE);
+	while (i < NUM_PREPARED && still_holds(prepared_slot(i), now))
+		i++;
+	if (i < NUM_PREPARED)
+	{
+		Writer *slot = prepared_slot(i);
+
+		pg_atomic_exchange_u32(&slot->nholds, 0);
+		slot->database = MyDatabaseId;
+		slot->xid = xid;
+		slot->prepared_as = prepared_as;
+		memcpy(slot->holds, me->holds, nholds * sizeof(SharedHold));
+		pg_atomic_exchange_u32(&slot->nholds, nholds);
+		if ((uint32) i == pg_atomic_read_u32(&writers->nprepared))
+			pg_atomic_fetch_add_u32(&writers->nprepared, 1);
+	}
+	LWLockRelease(registry->lock);
+}
+
+/* The caller has drawn the number that the transaction's record will have. */
+void
+writers_end_prepared(int64 prepared_as)
+{
+	LWLockAcquire(registry->lock, LW_EXCLUSIVE);
+	for (uint32 i = 0; i < pg_atomic_read_u32(&writers->nprepared); i++)
+	{
+		Writer *slot = prepared_slot(i);
+
+		if (slot->database == MyDatabaseId && slot->prepared_as == prepared_as)
+			pg_atomic_write_u32(&slot->nholds, 0);
+	}
+	LWLockRelease(registry->lock);
 }
 
 /* Must precede drawing a commit number, or writers_settled() could miss it. */

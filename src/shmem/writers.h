@@ -28,6 +28,9 @@ extern SharedHold *writers_hold(int32 stream, TimestampTz until);
 extern void writers_widen(SharedHold *hold, TimestampTz time);
 extern List *writers_holds(TimestampTz now);
 
+extern void writers_prepare(int64 prepared_as);
+extern void writers_end_prepared(int64 prepared_as);
+
 extern void writers_begin_numbering(void);
 extern void writers_numbered(int64 number);
 extern int64 writers_settled(int64 last_drawn);

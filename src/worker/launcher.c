@@ -30,6 +30,7 @@
 
 /* Time for a command that needs a database to itself to lock it. */
 #define STOP_DELAY MSECS(1000)
+#define STOP_ATTEMPTS 500
 
 typedef struct Launch
 {
@@ -80,11 +81,12 @@ launcher_register(void)
 	RegisterBackgroundWorker(&launcher);
 }
 
-/* Asks a database's workers to exit, and keeps new ones away for a moment. */
-void
-launcher_stop_workers(Oid id)
+/* Returns whether any worker was still there to be asked. */
+static bool
+ask_to_stop(Oid id)
 {
 	Database *database;
+	bool running = false;
 
 	LWLockAcquire(registry->lock, LW_EXCLUSIVE);
 	database = registry_find(id);
@@ -92,9 +94,24 @@ launcher_stop_workers(Oid id)
 	{
 		database->lanes[i].not_before = GetCurrentTimestamp() + STOP_DELAY;
 		if (database->lanes[i].pid != 0)
-			kill(database->lanes[i].pid, SIGTERM);
+			running |= kill(database->lanes[i].pid, SIGTERM) == 0;
 	}
 	LWLockRelease(registry->lock);
+	return running;
+}
+
+/*
+ * Ends a database's workers, and keeps new ones away for a moment.  Waits,
+ * because DROP DATABASE WITH (FORCE) lets only a superuser end one.
+ */
+void
+launcher_stop_workers(Oid database)
+{
+	for (int i = 0; i < STOP_ATTEMPTS && ask_to_stop(database); i++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		pg_usleep(MSECS(10));
+	}
 }
 
 static List *
