@@ -112,7 +112,7 @@ def test_partitions(db):
 
 def test_generated_columns(db):
     kind = "VIRTUAL" if db.info.server_version >= 180000 else "STORED"
-    columns = f"""at timestamptz, key int, value int GENERATED ALWAYS AS (key * 2) {kind},
+    columns = f"""at timestamptz, key int, value int GENERATED ALWAYS AS (key * 2) STORED,
                   ts timestamptz GENERATED ALWAYS AS (coalesce(at, 'epoch')) {kind}"""
     db.execute(f"""
         CREATE TABLE t ({columns}) {PARTITIONED}; CREATE TABLE two ({columns});
