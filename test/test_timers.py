@@ -191,3 +191,15 @@ def test_downtime_makes_no_source_idle(cluster):
         db.sync()
         assert db.value("SELECT rows_late FROM streamwin.windows") == 0
         wait_until(lambda: set(states(db).values()) == {"idle"}, "uptime to count again")
+
+
+def test_clock_closes_a_cascade_whose_first_level_is_empty(db):
+    create(
+        db,
+        "out_of_orderness => '0', idle_timeout => '100 ms', idle_advance => true",
+        "tumble('1 s')",
+    )
+    db.execute("""SELECT streamwin.create_window('above', streamwin.tumble('2 s'),
+                    'SELECT count(*) FROM w', emit_when_stalled => NULL)""")
+    db.execute("INSERT INTO s VALUES (NULL, 0)")
+    assert wait_until(lambda: results(db, "above"), "the second level") == [(0, 1, True)]

@@ -141,6 +141,8 @@ BEGIN ATOMIC
                   w.leader, w.next_end),
            CASE WHEN stream IN (SELECT result FROM streamwin.watched_windows)
                 THEN format('SELECT * FROM streamwin.diagnose(%L);', stream)
+                WHEN (s.options).source_column = 'streamwin_source'
+                THEN format('SELECT * FROM pg_stat_subscription WHERE subname = %L;', source)
                 WHEN NOT silent
                 THEN format('SELECT streamwin.alter_stream(%L, max_lag => %L);', stream,
                             coalesce(date_trunc('second', lag / 2), '1 minute'))

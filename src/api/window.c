@@ -187,6 +187,8 @@ check_corrections(const Window *window)
 	if (window->parallelism > 1 && results != NULL)
 		refuse_option("parallelism", "Another window reads its results.",
 					  "Leave it at 1.");
+	if (window->parallelism > 1 && OidIsValid(export_find(window)))
+		refuse_option("parallelism", "It is exported.", "Leave it at 1.");
 
 	foreach(cell, window->streams)
 	{

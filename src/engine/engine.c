@@ -8,6 +8,8 @@
 
 #include "engine/engine.h"
 
+#define PASS_ON_EVERY USECS_PER_SEC
+
 /*
  * An engine with no state yet, which is freed by deleting its context.  With
  * area NULL it is private.
@@ -150,6 +152,18 @@ engine_hold_is_released(const Engine *engine, TimestampTz now)
 		   engine->clock->times->watermark;
 }
 
+/* Readers of the results have windows of their own, whose ends we do not know. */
+static TimestampTz
+wanted_watermark(const Engine *engine)
+{
+	TimestampTz due = engine->windower->methods->next_due(engine->windower);
+
+	if (captured_stream(engine->def->result) == NULL &&
+		!OidIsValid(export_find(engine->def)))
+		return due;
+	return Min(due, time_plus(engine->clock->times->watermark, PASS_ON_EVERY));
+}
+
 /* When the engine next needs a tick, if no other record comes. */
 TimestampTz
 engine_deadline(const Engine *engine)
@@ -158,7 +172,6 @@ engine_deadline(const Engine *engine)
 
 	if (!engine_is_timed(engine))
 		return DT_NOEND;
-	return Min(clock_deadline(engine->clock,
-							  windower->methods->next_due(windower)),
+	return Min(clock_deadline(engine->clock, wanted_watermark(engine)),
 			   clock_when(engine->clock, counted_next_expiry(windower)));
 }

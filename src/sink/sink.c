@@ -88,9 +88,16 @@ sink_insert(Sink *sink, Datum *values, bool *nulls)
 	sink->output.full |= ++sink->rows_out == sink->max_rows;
 }
 
+/* Must come before the row is deleted. */
 void
 sink_note_deletion(Sink *sink, Datum *values, bool *nulls)
 {
+	if (OidIsValid(sink->export) && !sink->correcting &&
+		DatumGetBool(values[sink->desc->natts - 1]))
+	{
+		sink->correcting = true;
+		export_update(sink->export, sink->passed, true);
+	}
 	note_change(sink, SEGMENT_RETRACTED, values, nulls);
 }
 
@@ -165,6 +172,7 @@ sink_open(Windower *windower, CatalogRow *progress)
 	sink->written_through = row_int(progress, "written_through");
 	sink->longest = row_int(progress, "longest_window");
 	sink->changed = EMPTY_RANGE;
+	sink->export = export_find(windower->def);
 	sink->downstream = captured_stream(windower->def->result);
 	if (sink->downstream != NULL)
 		sink->attnums = table_match_columns(windower->def->result, sink->desc);
@@ -190,6 +198,9 @@ sink_close(Sink *sink)
 		capture_control(SEGMENT_HEARTBEAT, sink->downstream->def->id,
 						sink->downstream->def->version,
 						row_int(progress, "watermark"), NULL);
+	if (OidIsValid(sink->export) &&
+		(row_int(progress, "watermark") > sink->passed || sink->correcting))
+		export_update(sink->export, row_int(progress, "watermark"), false);
 	row_add(progress, "rows_late", sink->rows_late);
 	if (sink->changed.from > sink->changed.to)
 		return;

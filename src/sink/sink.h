@@ -41,6 +41,8 @@ typedef struct Sink
 	CapturedStream *downstream; /* the result table, if other windows read it */
 	AttrNumber *attnums;
 	TimestampTz passed; /* the watermark that they have been given */
+	Oid export;			/* the watermark table, if other servers read it */
+	bool correcting;	/* as that table has it */
 
 	TimestampTz written_through; /* no stored row ends later than this */
 	Duration longest;			 /* nor is any longer than this */
@@ -75,6 +77,10 @@ extern void delta_only_compare(Delta *delta, DifferenceCallback callback,
 extern bool delta_is_empty(const Delta *delta);
 extern bool delta_is_large(const Delta *delta);
 extern void delta_apply(Delta *delta);
+
+/* export.c */
+extern Oid export_find(const Window *window);
+extern void export_update(Oid relid, TimestampTz watermark, bool correcting);
 
 /* late.c */
 extern TupleDesc late_row_desc(void);
