@@ -1,11 +1,13 @@
-ifneq ($(filter check check-% demo bench lint format,$(MAKECMDGOALS)),)
+ifneq ($(filter check check-% demo bench dist fixture lint format,$(MAKECMDGOALS)),)
 include scripts/targets.mk
 else
 
 MODULE_big = streamwin
 OBJS = $(patsubst %.c,%.o,$(wildcard src/*.c src/*/*.c))
 EXTENSION = streamwin
-DATA_built = streamwin--0.1.sql
+EXTVERSION = $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" streamwin.control)
+DATA_built = streamwin--$(EXTVERSION).sql
+DATA = $(wildcard sql/upgrade/*.sql)
 PGFILEDESC = "streamwin - event-time windows over ordinary tables"
 
 REGRESS = $(sort $(basename $(notdir $(wildcard sql/*.sql))))
