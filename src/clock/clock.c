@@ -156,13 +156,8 @@ static bool
 observe_plain(Clock *clock, int index, const TimestampTz *times, int n,
 			  FutureLimits future)
 {
-	TimeBounds range = {DT_NOEND, DT_NOBEGIN};
+	MinMax range = bounds_of(times, n);
 
-	for (int i = 0; i < n; i++)
-	{
-		range.least = Min(range.least, times[i]);
-		range.greatest = Max(range.greatest, times[i]);
-	}
 	if (range.greatest > future.horizon)
 		return false;
 

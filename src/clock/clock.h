@@ -109,12 +109,6 @@ typedef struct FutureLimits
 	TimestampTz horizon; /* a later time does not count */
 } FutureLimits;
 
-typedef struct TimeBounds
-{
-	TimestampTz least;
-	TimestampTz greatest;
-} TimeBounds;
-
 /* clock.c */
 extern Clock *clock_open(Arena *arena, Ref *state, int nstreams);
 extern void clock_attach_stream(Clock *clock, int index, const Stream *def);
@@ -138,7 +132,7 @@ extern void disorder_observe(Clock *clock, int index, const Ref *sources,
 							 const Vector *times, int n, FutureLimits future);
 extern void disorder_observe_plain(Clock *clock, int index,
 								   const TimestampTz *times, int n,
-								   TimeBounds range);
+								   MinMax range);
 extern Duration disorder_bound(const Clock *clock, int index);
 extern void disorder_reset(Clock *clock, int index);
 

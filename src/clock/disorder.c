@@ -152,7 +152,7 @@ note_rows(Clock *clock, ClockStream *stream, int n)
 /* For a batch of a stream without sources, in which every time is usable. */
 void
 disorder_observe_plain(Clock *clock, int index, const TimestampTz *times, int n,
-					   TimeBounds range)
+					   MinMax range)
 {
 	ClockStream *stream = &clock->streams[index];
 	TimestampTz peak =

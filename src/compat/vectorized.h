@@ -6,7 +6,7 @@
 #define STREAMWIN_VECTORIZED_H
 
 /*
- * For a static function that is mostly a loop over a batch.  It is compiled
+ * For a function that is mostly a loop over a batch.  It is compiled
  * once per instruction set, and the loader picks the best that the CPU can run.
  */
 #if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12 && \

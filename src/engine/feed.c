@@ -158,7 +158,8 @@ is_ahead(const Rows *rows, const Batch *batch)
 	Duration drift = rows->feed->stream->max_drift;
 
 	return drift != FOREVER &&
-		   vector_greatest(&batch->terms[TERM_TIME], batch->n) >
+		   bounds_of((int64 *) batch->terms[TERM_TIME].values, batch->n)
+				   .greatest >
 			   time_plus(rows->engine->windower->state->watermark, drift);
 }
 

@@ -7,6 +7,7 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
+#include "compat/vectorized.h"
 #include "engine/rows.h"
 
 const Vector *
@@ -52,18 +53,25 @@ rows_reject(Rows *rows, int row, Verdict verdict, char *detail)
 	rows->details[row] = detail;
 }
 
+VECTORIZED static Datum *
+consecutive_numbers(uint64 first, int n)
+{
+	Datum *numbers = palloc(n * sizeof(Datum));
+
+	for (int i = 0; i < n; i++)
+		numbers[i] = first + i;
+	return numbers;
+}
+
 Batch
 rows_evaluate(Rows *rows, Program *program)
 {
 	Vector fixed[NUM_FIXED_TERMS] = {[TERM_TIME] = rows->times};
 	Batch batch = {rows->n, NUM_FIXED_TERMS, fixed};
-	Datum *sequence = palloc(rows->n * sizeof(Datum));
-	uint64 first = rows->first_sequence;
 	char **errors;
 
-	for (int i = 0; i < batch.n; i++)
-		sequence[i] = first + i;
-	fixed[TERM_SEQUENCE].values = sequence;
+	fixed[TERM_SEQUENCE].values =
+		consecutive_numbers(rows->first_sequence, rows->n);
 	for (int attnum = 0;
 		 (attnum = bms_next_member(program->columns, attnum)) > 0;)
 		rows_column(rows, (AttrNumber) attnum);

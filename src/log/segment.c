@@ -112,16 +112,9 @@ pack(StringInfo data, ColumnHeader *header)
 {
 	const int64 *values = (const int64 *) data->data;
 	int n = data->len / (int) sizeof(Datum);
-	int64 least = n > 0 ? values[0] : 0;
-	int64 greatest = least;
-	uint64 span;
-
-	for (int i = 1; i < n; i++)
-	{
-		least = Min(least, values[i]);
-		greatest = Max(greatest, values[i]);
-	}
-	span = (uint64) greatest - (uint64) least;
+	MinMax bounds = n > 0 ? bounds_of(values, n) : (MinMax){0};
+	int64 least = bounds.least;
+	uint64 span = (uint64) bounds.greatest - (uint64) least;
 
 	header->base = least;
 	header->width = span == 0			  ? 0 :

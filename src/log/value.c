@@ -11,18 +11,22 @@
 #include "utils/lsyscache.h"
 
 #include "catalog/expression.h"
+#include "compat/vectorized.h"
 #include "log/portable.h"
 #include "log/value.h"
 
-/* Of integers or times, none of which is NULL. */
-int64
-vector_greatest(const Vector *vector, int n)
+VECTORIZED MinMax
+bounds_of(const int64 *values, int n)
 {
+	int64 least = PG_INT64_MAX;
 	int64 greatest = PG_INT64_MIN;
 
 	for (int i = 0; i < n; i++)
-		greatest = Max(greatest, DatumGetInt64(vector->values[i]));
-	return greatest;
+	{
+		least = Min(least, values[i]);
+		greatest = Max(greatest, values[i]);
+	}
+	return (MinMax){least, greatest};
 }
 
 Vector

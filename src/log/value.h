@@ -51,7 +51,13 @@ vectors_row(const Vector *vectors, int nvectors, int i, Datum *values,
 	}
 }
 
-extern int64 vector_greatest(const Vector *vector, int n);
+typedef struct MinMax
+{
+	int64 least;
+	int64 greatest;
+} MinMax;
+
+extern MinMax bounds_of(const int64 *values, int n);
 extern Vector vector_gather(const Vector *vector, const uint16 *rows, int n);
 
 extern bool value_type_storable(Oid type);

@@ -288,6 +288,24 @@ pick_candidates(const GroupTable *table, const uint32 *hashes, int n,
 	}
 }
 
+/* Keys that are not words lie outside their records. */
+static void
+prefetch_keys(const GroupTable *table, char *const *records, int n)
+{
+	for (int k = 0; k < table->layout->nkeys; k++)
+	{
+		const GroupKey *key = &table->layout->keys[k];
+
+		for (int i = 0; !key->type->value.byval && i < n; i++)
+		{
+			if (records[i] != NULL)
+				__builtin_prefetch(bytes_data(table->arena,
+											  FIELD(Bytes, records[i],
+													key->offset)));
+		}
+	}
+}
+
 /* These two return the first row, from i on, whose candidate is not its group. */
 static int
 confirm_words(const GroupKey *key, const Datum *values, const Ref *owners,
@@ -333,7 +351,10 @@ group_lookup(const GroupTable *table, const Vector *keys, const Ref *owners,
 
 	group_reserve(table, 0);
 	if (table->index->count > CACHED_GROUPS)
+	{
 		pick_candidates(table, hashes, n, &groups, true);
+		prefetch_keys(table, groups.records, n);
+	}
 	else
 		pick_candidates(table, hashes, n, &groups, false);
 

@@ -65,15 +65,6 @@ key_type_init(KeyType *key, Oid type, Oid collation)
 }
 
 static inline uint64
-word_at(const unsigned char *data)
-{
-	uint64 word;
-
-	memcpy(&word, data, sizeof(word));
-	return word;
-}
-
-static inline uint64
 folded_product(uint64 a, uint64 b)
 {
 	uint128 product = (uint128) (a ^ UINT64CONST(0x9e3779b97f4a7c15)) *

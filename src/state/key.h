@@ -45,7 +45,34 @@ key_mix(uint64 hash, uint64 word)
 	return (hash ^ (hash >> 32)) * UINT64CONST(0xd6e8feb86659fd93);
 }
 
+static inline uint64
+word_at(const unsigned char *data)
+{
+	uint64 word;
+
+	memcpy(&word, data, sizeof(word));
+	return word;
+}
+
+/* Most keys are short, and a call to memcmp() would be most of their cost. */
 static inline bool
+bytes_equal(const char *a, const char *b, Size length)
+{
+	const unsigned char *x = (const unsigned char *) a;
+	const unsigned char *y = (const unsigned char *) b;
+	Size last = length - sizeof(uint64);
+	Size second = Min(last, sizeof(uint64));
+	Size third = Min(last, 2 * sizeof(uint64));
+
+	if (last > 3 * sizeof(uint64))
+		return memcmp(a, b, length) == 0;
+	return ((word_at(x) ^ word_at(y)) |
+			(word_at(x + second) ^ word_at(y + second)) |
+			(word_at(x + third) ^ word_at(y + third)) |
+			(word_at(x + last) ^ word_at(y + last))) == 0;
+}
+
+static pg_attribute_always_inline bool
 key_equal(KeyType *key, Datum a, Datum b)
 {
 	const char *x = DatumGetPointer(a);
@@ -56,9 +83,9 @@ key_equal(KeyType *key, Datum a, Datum b)
 	if (key->match == MATCH_FUNCTION)
 		return key_equal_by_function(key, a, b);
 	if (key->value.length > 0)
-		return memcmp(x, y, key->value.length) == 0;
+		return bytes_equal(x, y, key->value.length);
 	return VARSIZE_ANY_EXHDR(x) == VARSIZE_ANY_EXHDR(y) &&
-		   memcmp(VARDATA_ANY(x), VARDATA_ANY(y), VARSIZE_ANY_EXHDR(x)) == 0;
+		   bytes_equal(VARDATA_ANY(x), VARDATA_ANY(y), VARSIZE_ANY_EXHDR(x));
 }
 
 #endif /* STREAMWIN_KEY_H */
