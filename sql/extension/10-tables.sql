@@ -41,6 +41,7 @@ CREATE TABLE streamwin.stream_options (
     wait_for_writers interval,
     columns name[],
     on_update text,
+    keep_rows interval,
     PRIMARY KEY (stream_id, version)
 );
 
@@ -68,6 +69,7 @@ CREATE TABLE streamwin.window_def (
     allowed_lateness interval,
     final_floor timestamptz,
     on_late text,
+    keep_results interval,
     max_emit_rate double precision,
     notify text,
     emit_every interval,
@@ -105,6 +107,7 @@ CREATE TABLE streamwin.window_progress (
     checkpoint bigint,
     checkpoint_commit bigint NOT NULL,
     checkpoint_versions integer[],
+    final_before timestamptz,
     checkpoint_at timestamptz,
     checkpoint_duration bigint,
     rows_in bigint,

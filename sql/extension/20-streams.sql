@@ -19,7 +19,8 @@ CREATE FUNCTION streamwin.create_stream(
     max_future interval DEFAULT '5 minutes',
     wait_for_writers interval DEFAULT '1 minute',
     columns name[] DEFAULT NULL,
-    on_update text DEFAULT 'repair')
+    on_update text DEFAULT 'repair',
+    keep_rows interval DEFAULT NULL)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'streamwin_create_stream';
 COMMENT ON FUNCTION streamwin.create_stream IS 'makes a table a stream';
 
@@ -44,7 +45,8 @@ CREATE FUNCTION streamwin.alter_stream(
     max_future interval DEFAULT streamwin.unchanged(NULL::interval),
     wait_for_writers interval DEFAULT streamwin.unchanged(NULL::interval),
     columns name[] DEFAULT streamwin.unchanged(NULL::name[]),
-    on_update text DEFAULT streamwin.unchanged(NULL::text))
+    on_update text DEFAULT streamwin.unchanged(NULL::text),
+    keep_rows interval DEFAULT streamwin.unchanged(NULL::interval))
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'streamwin_alter_stream';
 COMMENT ON FUNCTION streamwin.alter_stream IS 'changes the options that are given, from this commit on';
 

@@ -12,6 +12,7 @@ CREATE FUNCTION streamwin.create_window(
     emit_every interval DEFAULT NULL,
     emit_when_stalled interval DEFAULT '10 seconds',
     backfill boolean DEFAULT true,
+    keep_results interval DEFAULT NULL,
     max_emit_rate double precision DEFAULT NULL,
     notify text DEFAULT NULL,
     parallelism integer DEFAULT 1)

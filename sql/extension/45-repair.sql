@@ -10,6 +10,7 @@ CREATE FUNCTION streamwin.alter_window(
     key text DEFAULT streamwin.unchanged(NULL::text),
     emit_every interval DEFAULT streamwin.unchanged(NULL::interval),
     emit_when_stalled interval DEFAULT streamwin.unchanged(NULL::interval),
+    keep_results interval DEFAULT streamwin.unchanged(NULL::interval),
     max_emit_rate double precision DEFAULT streamwin.unchanged(NULL::double precision),
     notify text DEFAULT streamwin.unchanged(NULL::text),
     parallelism integer DEFAULT streamwin.unchanged(NULL::integer))

@@ -11,6 +11,7 @@
 #include "access/xact.h"
 #include "catalog/dependency.h"
 #include "catalog/namespace.h"
+#include "commands/comment.h"
 #include "commands/defrem.h"
 #include "commands/tablecmds.h"
 #include "commands/view.h"
@@ -186,6 +187,39 @@ check_name(Oid schema, const char *name)
 	}
 }
 
+static void
+set_comment(Oid relid, const char *column, const char *comment)
+{
+	CreateComments(relid, RelationRelationId,
+				   column != NULL ? get_attnum(relid, column) : 0, comment);
+}
+
+/* BI tools show these.  They name nothing that could be renamed or altered. */
+static void
+describe_relations(const CatalogRow *window)
+{
+	Oid result = DatumGetObjectId(row_datum(window, "result"));
+	Oid late = DatumGetObjectId(row_datum(window, "late"));
+	Oid live = DatumGetObjectId(row_datum(window, "live"));
+	ListCell *cell;
+
+	set_comment(result, NULL,
+				psprintf("results of a streamwin %s window",
+						 row_string(window, "kind")));
+	set_comment(live, NULL,
+				"results of a streamwin window, with those still open");
+	set_comment(late, NULL, "rows that missed a streamwin window, and why");
+	set_comment(late, "reason", "late, partly_late, no_time or error");
+	set_comment(late, "watermark", "the watermark before the row's transaction");
+	foreach(cell, list_make2_oid(result, live))
+	{
+		set_comment(lfirst_oid(cell), "window_start", "when the window starts");
+		set_comment(lfirst_oid(cell), "window_end", "when the window ends");
+		set_comment(lfirst_oid(cell), "is_closed",
+					"false while the watermark has not reached the window's end");
+	}
+}
+
 /* Creates them, and notes them in a window_def row. */
 void
 window_create_relations(CatalogRow *window, text *qualified_name,
@@ -218,6 +252,11 @@ window_create_relations(CatalogRow *window, text *qualified_name,
 	row_set(window, "live",
 			ObjectIdGetDatum(define_live_view(schema, psprintf("%s_live", name),
 											  result, desc)));
+	describe_relations(window);
+
+	/* The newest windows are read most, and are those that statistics lack. */
+	api_execute("ALTER TABLE %s SET (autovacuum_analyze_scale_factor = 0.02)",
+				table_sql_name(result));
 }
 
 static TupleDesc

@@ -156,6 +156,17 @@ check_sources(const Stream *stream, CatalogRow *options)
 			"Leave one of them out.");
 }
 
+static void
+check_retention(const Stream *stream)
+{
+	if (stream->keep_rows != FOREVER &&
+		(stream->time_column == NULL ||
+		 get_rel_relkind(stream->relid) == RELKIND_FOREIGN_TABLE))
+		refuse_combination("keep_rows needs stored rows with a time_column",
+						   "Their event time decides when they are deleted.",
+						   "Leave keep_rows out.");
+}
+
 /* Returns the columns that it reads. */
 static Bitmapset *
 normalize_watermark(CatalogRow *options, Oid relid)
@@ -249,6 +260,7 @@ store_options(CatalogRow *options, Oid relid)
 		row_set_strings(options, "columns", names);
 
 	check_sources(whole, options);
+	check_retention(whole);
 	stream = store_and_load(options);
 	check_readers(stream, whole);
 	CacheInvalidateRelcacheByRelid(relid);
@@ -298,6 +310,7 @@ streamwin_alter_stream(PG_FUNCTION_ARGS)
 	row_set(row, "version", version);
 	catalog_store(row);
 	capture_control(SEGMENT_OPTIONS, stream->id, stream->version, 0, NULL);
+	windows_changed();
 	PG_RETURN_VOID();
 }
 

@@ -259,6 +259,7 @@ load_options(Stream *stream, const CatalogRow *options)
 	stream->idle_timeout = row_duration(options, "idle_timeout", false);
 	stream->idle_advance = DatumGetBool(row_datum(options, "idle_advance"));
 	stream->max_drift = row_duration(options, "max_drift", true);
+	stream->keep_rows = row_duration(options, "keep_rows", true);
 	stream->max_lag = row_duration(options, "max_lag", false);
 	stream->max_future = row_duration(options, "max_future", true);
 	stream->on_update = parse_on_update(row_string(options, "on_update"));

@@ -58,6 +58,7 @@ typedef struct Stream
 	Duration max_future;
 	Duration wait_for_writers;
 	OnUpdate on_update;
+	Duration keep_rows;
 } Stream;
 
 extern CatalogRow *stream_row(Oid relid);

@@ -131,6 +131,7 @@ load_output_options(Window *window, const CatalogRow *row)
 					 "It says what becomes of the windows that a late row missed.",
 					 "Use 'record' or 'repair'.");
 
+	window->keep_results = row_duration(row, "keep_results", true);
 	window->max_emit_rate = DatumGetFloat8(row_datum(row, "max_emit_rate"));
 	if (!row_isnull(row, "max_emit_rate") &&
 		!(window->max_emit_rate >= 0.001 && window->max_emit_rate <= 1e12))

@@ -45,6 +45,7 @@ typedef struct Window
 	Duration allowed_lateness;
 	TimestampTz final_floor; /* final through here before that was raised */
 	bool repair_late;
+	Duration keep_results;
 	double max_emit_rate; /* 0 for none */
 	char *notify;
 	Duration emit_every;

@@ -80,6 +80,31 @@ note_versions(const Engine *engine, CatalogRow *progress)
 	row_set_array(progress, "checkpoint_versions", versions, NULL, n);
 }
 
+/*
+ * For keep_rows.  With keyed windows the watermark does not tell which rows are
+ * in final ones; that takes a pass over the state, as a checkpoint does.
+ */
+static void
+note_final_rows(Engine *engine, CatalogRow *progress)
+{
+	Windower *windower = engine->windower;
+	bool wanted = false;
+	TimestampTz held;
+
+	for (int i = 0; i < engine->plan->ninputs; i++)
+		wanted |= engine->feeds[i].stream != NULL &&
+				  engine->feeds[i].stream->keep_rows != FOREVER;
+	row_set_null(progress, "final_before");
+	if (!wanted || !window_is_keyed(engine->def))
+		return;
+	held = windower->methods->oldest_held(windower);
+	row_set(progress, "final_before",
+			TimestampTzGetDatum(Min(held,
+									window_final_through(engine->def,
+														 engine->state->cursor
+															 .passed))));
+}
+
 /* Replaces the checkpoint in a progress row. */
 void
 checkpoint_write(Engine *engine, CatalogRow *progress)
@@ -98,6 +123,7 @@ checkpoint_write(Engine *engine, CatalogRow *progress)
 	clock_save(engine->clock, &out);
 	windower_save(engine->windower, &out);
 	blob_finish(&out);
+	note_final_rows(engine, progress);
 
 	blob_delete(row_int(progress, "checkpoint"), PG_INT64_MAX);
 	row_set(progress, "checkpoint", Int64GetDatum(out.id));

@@ -371,6 +371,22 @@ counted_oldest_accepted(Windower *windower)
 	return DT_NOEND;
 }
 
+static TimestampTz
+counted_oldest_held(Windower *windower)
+{
+	TimestampTz oldest = DT_NOEND;
+	uint32 position = 0;
+	Ref ref;
+
+	while ((ref = group_next(&windower->table, &position)) != 0)
+	{
+		for (Ref pane = key_at(windower, ref)->group.next; pane != 0;
+			 pane = pane_at(windower, pane)->next)
+			oldest = Min(oldest, pane_at(windower, pane)->bounds.least);
+	}
+	return oldest;
+}
+
 static void
 counted_save(Windower *windower, BlobWriter *out)
 {
@@ -428,6 +444,7 @@ const WindowerMethods counted_windows = {
 	.emit_open = counted_emit_open,
 	.next_due = keyed_next_due,
 	.oldest_accepted = counted_oldest_accepted,
+	.oldest_held = counted_oldest_held,
 	.save = counted_save,
 	.load = counted_load,
 };

@@ -321,6 +321,24 @@ session_oldest_accepted(Windower *windower)
 					  windower->def->size - 1);
 }
 
+static TimestampTz
+session_oldest_held(Windower *windower)
+{
+	TimestampTz oldest = DT_NOEND;
+	uint32 position = 0;
+	Ref key;
+
+	while ((key = group_next(&windower->table, &position)) != 0)
+	{
+		TimestampTz start =
+			tree_first_key(windower->arena,
+						   SESSIONS(arena_at(windower->arena, key)));
+
+		oldest = Min(oldest, start);
+	}
+	return oldest;
+}
+
 static void
 session_save(Windower *windower, BlobWriter *out)
 {
@@ -376,6 +394,7 @@ const WindowerMethods session_windows = {
 	.emit_open = session_emit_open,
 	.next_due = keyed_next_due,
 	.oldest_accepted = session_oldest_accepted,
+	.oldest_held = session_oldest_held,
 	.save = session_save,
 	.load = session_load,
 };

@@ -91,6 +91,10 @@ typedef struct WindowerMethods
 	/* The least event time that is not yet late. */
 	TimestampTz (*oldest_accepted)(Windower *windower);
 
+	/* Of a keyed window: the least time in any that is not final.  Reads all
+	 * keys. */
+	TimestampTz (*oldest_held)(Windower *windower);
+
 	void (*save)(Windower *windower, BlobWriter *out);
 	void (*load)(Windower *windower, BlobReader *in, uint32 ngroups);
 } WindowerMethods;

@@ -158,6 +158,7 @@ consumers_refresh(void)
 	worker.definitions_changed = false;
 	definitions_relid = catalog_relid(WINDOW_DEF);
 	rows = read_definitions();
+	retention_request(true);
 
 	previous = MemoryContextSwitchTo(worker.context);
 	foreach(cell, rows)

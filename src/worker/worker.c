@@ -350,6 +350,7 @@ take_step(Consumer *consumer)
 
 	consumer->blocked_on = InvalidOid;
 	consumer_step(consumer, settled);
+	retention_request(false);
 	now = GetCurrentTimestamp();
 	if (consumer->retry_at != 0)
 		consumer->retry_at =
@@ -403,7 +404,10 @@ run_round(void)
 	else if (settled >= last_tick && any_wants_tick(false))
 		write_tick();
 
+	if (worker.database->checkpointed)
+		retention_request(false);
 	trim_log(settled, unfinished && !worker.leaving);
+	retention_step();
 	return unfinished || worker.definitions_changed;
 }
 
@@ -411,7 +415,8 @@ static TimestampTz
 next_deadline(void)
 {
 	TimestampTz soon = GetCurrentTimestamp() + POLL_INTERVAL;
-	TimestampTz deadline = worker.definitions_changed ? soon : trim_due();
+	TimestampTz deadline =
+		worker.definitions_changed ? soon : Min(trim_due(), retention_due());
 	ListCell *cell;
 
 	foreach(cell, worker.consumers)

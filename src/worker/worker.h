@@ -74,6 +74,11 @@ extern void consumer_discard_engine(Consumer *consumer);
 /* step.c */
 extern void consumer_step(Consumer *consumer, int64 settled);
 
+/* retention.c */
+extern TimestampTz retention_due(void);
+extern void retention_request(bool options_changed);
+extern void retention_step(void);
+
 /* trim.c */
 extern TimestampTz trim_due(void);
 extern void trim_request(TimestampTz when);
