@@ -111,9 +111,8 @@ def test_partitions(db):
 
 
 def test_generated_columns(db):
-    kind = "VIRTUAL" if db.info.server_version >= 180000 else "STORED"
-    columns = f"""at timestamptz, key int, value int GENERATED ALWAYS AS (key * 2) STORED,
-                  ts timestamptz GENERATED ALWAYS AS (coalesce(at, 'epoch')) {kind}"""
+    columns = """at timestamptz, key int, value int GENERATED ALWAYS AS (key * 2) STORED,
+                  ts timestamptz GENERATED ALWAYS AS (coalesce(at, 'epoch')) STORED"""
     db.execute(f"""
         CREATE TABLE t ({columns}) {PARTITIONED}; CREATE TABLE two ({columns});
         SELECT streamwin.create_stream('t', 'ts');
