@@ -9,9 +9,9 @@ CREATE FUNCTION streamwin.subscription_name()
 RETURNS text STABLE LANGUAGE c AS 'MODULE_PATHNAME', 'streamwin_subscription_name';
 COMMENT ON FUNCTION streamwin.subscription_name IS 'the subscription that this process applies, or NULL';
 
-CREATE FUNCTION streamwin.capture_correction(oid, anyelement, retracted boolean)
-RETURNS boolean STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'streamwin_capture_correction';
-COMMENT ON FUNCTION streamwin.capture_correction IS 'internal: logs a change to an imported result';
+CREATE FUNCTION streamwin.capture_result(oid, anyelement, deleted boolean, corrects boolean)
+RETURNS boolean STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'streamwin_capture_result';
+COMMENT ON FUNCTION streamwin.capture_result IS 'internal: logs an imported result, or a correction to one';
 
 -- Until a source has started, its two tables are not in step, and every deletion
 -- is taken for a correction.
@@ -68,12 +68,14 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION streamwin.import_watermarks IS 'internal: leaves a stream''s watermarks to its subscriptions';
 
--- The triggers take the names of the stream's own, and so go with it.
+-- The stream's insert trigger is replaced by one that knows corrections.
 CREATE FUNCTION streamwin.import_results(stream regclass, sources text[])
 RETURNS void STRICT LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     marks regclass;
     on_insert text;
+    condition text := 'streamwin.capture_result(%1$s.tableoid, %1$s.*, %2$L,'
+                      ' streamwin.is_correction(%3$L, %1$s.window_end, %2$L))';
 BEGIN
     EXECUTE format($ddl$
         ALTER TABLE %1$s
@@ -87,13 +89,10 @@ BEGIN
     marks := streamwin.import_watermarks(stream, '_watermark', sources);
 
     SELECT tgname INTO STRICT on_insert FROM pg_trigger WHERE tgrelid = stream AND tgname ~ '^streamwin_insert_\d+$';
-    PERFORM streamwin.put_trigger(on_insert, 'INSERT', stream, format('
-        CASE WHEN streamwin.is_correction(%L, NEW.window_end, false)
-             THEN streamwin.capture_correction(NEW.tableoid, NEW.*, false)
-             ELSE streamwin.capture(NEW.tableoid, NEW.*) END', marks), 'streamwin.capture_trigger()');
-    PERFORM streamwin.put_trigger(replace(on_insert, 'insert', 'delete'), 'DELETE', stream, format('
-        CASE WHEN streamwin.is_correction(%L, OLD.window_end, true)
-             THEN streamwin.capture_correction(OLD.tableoid, OLD.*, true) END', marks), 'streamwin.capture_trigger()');
+    PERFORM streamwin.put_trigger(on_insert, 'INSERT', stream,
+                                  format(condition, 'NEW', false, marks), 'streamwin.capture_trigger()');
+    PERFORM streamwin.put_trigger(replace(on_insert, 'insert', 'delete'), 'DELETE', stream,
+                                  format(condition, 'OLD', true, marks), 'streamwin.capture_trigger()');
 END $$;
 COMMENT ON FUNCTION streamwin.import_results IS 'internal: import_table for windows'' results';
 

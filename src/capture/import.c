@@ -13,7 +13,7 @@
 #include "capture/capture.h"
 
 SQL_FUNCTION(streamwin_subscription_name);
-SQL_FUNCTION(streamwin_capture_correction);
+SQL_FUNCTION(streamwin_capture_result);
 
 Datum
 streamwin_subscription_name(PG_FUNCTION_ARGS)
@@ -23,17 +23,23 @@ streamwin_subscription_name(PG_FUNCTION_ARGS)
 	PG_RETURN_TEXT_P(cstring_to_text(MySubscription->name));
 }
 
-/* capture_correction(tableoid, row, retracted): as a sink does for a cascade */
+/*
+ * capture_result(tableoid, row, deleted, corrects) does what a sink does for a
+ * cascade on one server.  A deletion that corrects nothing is retention.
+ */
 Datum
-streamwin_capture_correction(PG_FUNCTION_ARGS)
+streamwin_capture_result(PG_FUNCTION_ARGS)
 {
 	CapturedStream *stream =
 		capture_trigger_stream(fcinfo, capture_argument_relid(fcinfo, 1));
+	bool deleted = PG_GETARG_BOOL(2);
+	bool corrects = PG_GETARG_BOOL(3);
 
-	if (stream != NULL)
-		capture_change(stream,
-					   PG_GETARG_BOOL(2) ? SEGMENT_RETRACTED : SEGMENT_REVISED,
+	if (stream != NULL && corrects)
+		capture_change(stream, deleted ? SEGMENT_RETRACTED : SEGMENT_REVISED,
 					   ALL_COLUMN_BITS,
 					   capture_deform(stream, fcinfo->args[1]));
+	else if (stream != NULL && !deleted)
+		capture_row(stream, capture_deform(stream, fcinfo->args[1]));
 	PG_RETURN_BOOL(false);
 }
