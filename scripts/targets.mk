@@ -4,6 +4,10 @@
 #   make check-PART [ARGS=...]     regress, pgtap, conformance or pytest alone
 #   make check-sanitized           the tests under AddressSanitizer and UBSan
 #   make check-versions [ARGS=...] the tests on PostgreSQL 15 to 18, or on those named
+#   make check-cluster [ARGS=...]  three servers on loopback against one
+#   make check-packages            install from the archive, git and the Debian package
+#   make dist                      pack the last commit
+#   make fixture                   write this version's dump in test/fixtures
 #   make demo                      a short tour
 #   make bench [ARGS=...]          see bench/compare --help
 #   make lint, make format
@@ -12,7 +16,8 @@
 
 CHECK_PARTS = check-regress check-pgtap check-conformance check-pytest
 
-.PHONY: check $(CHECK_PARTS) check-sanitized check-versions demo bench lint format
+.PHONY: check $(CHECK_PARTS) check-sanitized check-versions check-cluster check-packages
+.PHONY: dist fixture demo bench lint format
 
 check:
 	@scripts/deps check
@@ -29,6 +34,21 @@ check-sanitized:
 check-versions:
 	@scripts/deps check
 	@scripts/versions $(ARGS)
+
+check-cluster:
+	@scripts/deps check
+	@scripts/check pytest test/several_servers.py $(ARGS)
+
+check-packages:
+	@scripts/deps packages
+	@scripts/check-packages
+
+dist:
+	@scripts/dist
+
+fixture:
+	@scripts/deps build
+	@scripts/fixture
 
 demo:
 	@scripts/deps build
