@@ -57,7 +57,7 @@ extern Worker worker;
 /* launcher.c */
 extern int max_workers;
 extern void launcher_register(void);
-extern void launcher_stop_workers(Oid id);
+extern void launcher_stop_workers(Oid database);
 
 /* worker.c */
 extern void worker_handle_signals(void);
