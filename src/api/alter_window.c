@@ -200,20 +200,13 @@ rebuild(const Window *window)
 static void
 check_can_rebuild(const Window *window)
 {
-	ListCell *cell;
-
 	repair_require_possible(window, "change the query, key or parallelism");
-	foreach(cell, window->streams)
-	{
-		if (capture_has_written(lfirst_int(cell), SEGMENT_ROWS) ||
-			capture_has_written(lfirst_int(cell), SEGMENT_RETRACTED) ||
-			capture_has_written(lfirst_int(cell), SEGMENT_REVISED))
-			ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
-					errmsg("cannot recompute window \"%s\" in a transaction that has written to its streams",
-						   window->name),
-					errdetail("The window has not been given those rows yet."),
-					errhint("Commit first."));
-	}
+	if (repair_has_own_rows(window))
+		ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+				errmsg("cannot recompute window \"%s\" in a transaction that has written to its streams",
+					   window->name),
+				errdetail("The window has not been given those rows yet."),
+				errhint("Commit first."));
 }
 
 static void

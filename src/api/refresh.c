@@ -4,16 +4,34 @@
  */
 #include "postgres.h"
 
+#include <float.h>
+
 #include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "pgstat.h"
+#include "tcop/tcopprot.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
+#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/tuplestore.h"
 
 #include "api/api.h"
 #include "repair/repair.h"
+
+#define NOTICE_INTERVAL (10 * USECS_PER_SEC)
+
+typedef struct Refresh
+{
+	const Window *window;
+	TimeRange range;
+	bool force;
+	bool counts_agree; /* every row that it reads is tallied or in the log */
+	double rows_per_job;
+	int64 rows; /* tallied in the range, by all partitions */
+	int64 rows_done;
+	TimestampTz noticed_at;
+} Refresh;
 
 typedef struct Report
 {
@@ -52,65 +70,193 @@ refuse_loss(const Window *window, TimeRange lost)
 		errhint("Refresh another range, or use force => true to count only the rows that are left."));
 }
 
-static void
-refresh_partition(const Window *window, CatalogRow *progress, TimeRange range,
-				  bool force)
+static int64
+owner_of(const CatalogRow *progress)
 {
-	TimestampTz final_through =
-		window_final_through(window, row_int(progress, "watermark"));
-	int64 owner = bucket_owner(window->id, (uint32) row_int(progress, "part"));
-	Recomputation job = {progress,
-						 {range.from, Min(range.to, final_through)},
-						 NULL,
-						 final_through};
+	return bucket_owner((int32) row_int(progress, "window_id"),
+						(uint32) row_int(progress, "part"));
+}
+
+static TimeRange
+final_range(const Refresh *refresh, const CatalogRow *progress)
+{
+	return (TimeRange){
+		refresh->range.from,
+		Min(refresh->range.to,
+			window_final_through(refresh->window,
+								 row_int(progress, "watermark")))};
+}
+
+/*
+ * Returns the rows tallied in a range, having cut it short at the first end of
+ * a window that follows max_rows of them.
+ */
+static int64
+measure_job(const Window *window, const CatalogRow *progress, TimeRange *range,
+			double max_rows)
+{
+	BucketScan scan;
+	Bucket *bucket;
+	Extent extent;
+	int64 rows = 0;
+
+	extent_init(&extent, window);
+	bucket_scan_begin(&scan, WINDOW_TALLY, NULL, owner_of(progress), *range);
+	while ((bucket = bucket_scan_next(&scan)) != NULL &&
+		   bucket->range.from < range->to)
+	{
+		rows += bucket->rows;
+		if ((double) rows >= max_rows)
+			range->to =
+				Min(range->to, extent_of_windows(&extent, bucket->range).to);
+	}
+	bucket_scan_end(&scan);
+	return rows;
+}
+
+static void
+report_progress(Refresh *refresh)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	char *text = psprintf("refreshing window %s: %lld of %lld rows",
+						  refresh->window->name,
+						  (long long) Min(refresh->rows_done, refresh->rows),
+						  (long long) refresh->rows);
+
+	pgstat_report_activity(STATE_RUNNING, text);
+	if (now - refresh->noticed_at >= NOTICE_INTERVAL)
+	{
+		refresh->noticed_at = now;
+		ereport(NOTICE, errmsg_internal("%s", text));
+	}
+}
+
+/* Counts the rows that the worker has yet to add to its tallies, or take away. */
+static RowTally *
+tally_backlog(const Window *window, const CatalogRow *progress)
+{
+	RowTally *tally = tally_create(window);
+	Engine *engine;
+
+	if (engine_backlog(window, progress) == 0)
+		return tally;
+	engine =
+		engine_create(window->id, (uint32) row_int(progress, "part"), NULL);
+	engine_recover_clock(engine, progress);
+	engine->tally = tally;
+	engine_consume(engine, PG_INT64_MAX - 1, DT_NOEND);
+	MemoryContextDelete(engine->context);
+	return tally;
+}
+
+/* A final session may have joined an open one, which only the worker has. */
+static void
+hand_over_sessions(const Window *window, const Recomputation *job)
+{
+	buckets_copy(owner_of(job->progress), owner_of(job->progress),
+				 (TimeRange){time_minus(job->end_limit,
+										2 * window->size + USECS_PER_SEC),
+							 DT_NOEND},
+				 REPAIR_FOR_LATE_ROW);
+	row_add(job->progress, "generation", 1);
+	CacheInvalidateRelcacheByRelid(window->result);
+	windows_changed();
+}
+
+/* Returns the span of the sessions that changed. */
+static TimeRange
+refresh_range(const Refresh *refresh, Recomputation job, TimeRange range)
+{
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "streamwin refresh",
+							  ALLOCSET_DEFAULT_SIZES);
+	MemoryContext previous = MemoryContextSwitchTo(context);
+	TimeRange changed;
 	TimeRange lost;
 
-	if (job.range.from >= job.range.to)
-		return;
-	do
-	{
-		recompute_load(&job);
-		if (recompute_find_loss(&job, &lost) && !force)
-			refuse_loss(window, lost);
-		recompute_accept_loss(&job);
-	} while (!recompute_store(&job));
-	late_mark_repaired(window, job.range);
-
-	/* A final session may have joined an open one, which only the worker has. */
-	if (window->kind == WINDOW_SESSION && job.reaches_open)
-	{
-		buckets_copy(owner, owner,
-					 (TimeRange){time_minus(final_through,
-											2 * window->size + USECS_PER_SEC),
-								 DT_NOEND},
-					 REPAIR_FOR_LATE_ROW);
-		row_add(progress, "generation", 1);
-		CacheInvalidateRelcacheByRelid(window->result);
-		windows_changed();
-	}
+	job.range = range;
+	recompute_load(&job);
+	if (recompute_find_loss(&job, &lost) && !refresh->force)
+		refuse_loss(refresh->window, lost);
+	recompute_retally(&job, refresh->counts_agree);
+	changed = recompute_store(&job);
+	late_mark_repaired(refresh->window, range);
+	if (refresh->window->kind == WINDOW_SESSION && job.reaches_open)
+		hand_over_sessions(refresh->window, &job);
 	recompute_end(&job);
+	MemoryContextSwitchTo(previous);
+	MemoryContextDelete(context);
+	return changed;
+}
+
+/* The range grows, in both directions, by the sessions that change at its ends. */
+static void
+refresh_partition(Refresh *refresh, CatalogRow *progress)
+{
+	const Window *window = refresh->window;
+	TimeRange all = final_range(refresh, progress);
+	Recomputation job = {
+		.progress = progress,
+		.end_limit =
+			window_final_through(window, row_int(progress, "watermark")),
+		.backlog = tally_backlog(window, progress)};
+
+	for (TimeRange part = all; part.from < all.to;
+		 part = (TimeRange){part.to, all.to})
+	{
+		TimeRange changed;
+
+		report_progress(refresh);
+		refresh->rows_done +=
+			measure_job(window, progress, &part, refresh->rows_per_job);
+		changed = refresh_range(refresh, job, part);
+		all.to = Max(all.to, Min(changed.to, job.end_limit));
+		while (changed.from < all.from)
+		{
+			TimeRange before = {changed.from, all.from};
+
+			all.from = before.from;
+			changed = refresh_range(refresh, job, before);
+		}
+	}
 	catalog_store(progress);
 }
 
 Datum
 streamwin_refresh(PG_FUNCTION_ARGS)
 {
-	bool force = DatumGetBool(api_required(fcinfo, "force"));
-	TimeRange range = requested_range(fcinfo);
-	Window *window;
+	Refresh refresh = {.force = DatumGetBool(api_required(fcinfo, "force")),
+					   .range = requested_range(fcinfo),
+					   .noticed_at = GetCurrentTimestamp()};
+	const Window *window;
+	List *partitions;
 	Identity saved;
 	ListCell *cell;
 
 	api_require_read_committed("refresh");
-	window = window_from_row(api_window_to_change(fcinfo));
+	window = refresh.window = window_from_row(api_window_to_change(fcinfo));
 	repair_require_possible(window, "refresh");
 
 	PushCopiedSnapshot(GetTransactionSnapshot());
 	identity_assume(window, &saved);
-	foreach(cell, catalog_rows(WINDOW_PROGRESS, GetActiveSnapshot(), window->id))
-		refresh_partition(window, lfirst(cell), range, force);
+	refresh.rows_per_job = repair_rows_per_job(window);
+	refresh.counts_agree =
+		!repair_has_own_rows(window) &&
+		catalog_rows(LOG_PREPARED, GetActiveSnapshot(), ANY_KEY) == NIL;
+	partitions = catalog_rows(WINDOW_PROGRESS, GetActiveSnapshot(), window->id);
+	foreach(cell, partitions)
+	{
+		TimeRange range = final_range(&refresh, lfirst(cell));
+
+		refresh.rows += measure_job(window, lfirst(cell), &range, DBL_MAX);
+	}
+	foreach(cell, partitions)
+		refresh_partition(&refresh, lfirst(cell));
 	identity_restore(&saved);
 	PopActiveSnapshot();
+	pgstat_report_activity(STATE_RUNNING, debug_query_string != NULL ?
+											  debug_query_string :
+											  "");
 	PG_RETURN_VOID();
 }
 

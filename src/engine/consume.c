@@ -250,6 +250,7 @@ do_unit(Engine *engine, LogReader *reader, int64 through)
 bool
 engine_consume(Engine *engine, int64 through, TimestampTz deadline)
 {
+	const Output *output = engine->windower->output;
 	LogReader reader;
 	bool more;
 	int units = 0;
@@ -257,7 +258,7 @@ engine_consume(Engine *engine, int64 through, TimestampTz deadline)
 	open_log(&reader, engine->def, engine->state->cursor.commit);
 	do
 		more = do_unit(engine, &reader, through);
-	while (more && !engine->windower->output->full &&
+	while (more && (output == NULL || !output->full) &&
 		   (++units % 4 != 0 || GetCurrentTimestamp() < deadline));
 	log_close(&reader);
 	return !more;

@@ -106,6 +106,12 @@ tally_count(RowTally *tally, const Vector *times, int n, int change)
 }
 
 void
+tally_add(RowTally *tally, TimestampTz time, int64 rows)
+{
+	bucket_of(tally, TimestampTzGetDatum(time))->rows += rows;
+}
+
+void
 tally_mark(RowTally *tally, TimestampTz time, RepairCause cause)
 {
 	Bucket *bucket = bucket_of(tally, TimestampTzGetDatum(time));

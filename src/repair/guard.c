@@ -4,8 +4,8 @@
  *
  * Whether a window can be repaired at all follows from its definition.  Whether
  * rows have been removed from the windows that an UPDATE touches takes
- *counting, which a writer does only while it is cheap.  If it gives up, and
- *rows are in fact missing, the worker says so in the late table.
+ * counting, which a writer does only while it is cheap.  If it gives up, and
+ * rows are in fact missing, the worker says so in the late table.
  */
 #include "postgres.h"
 
@@ -49,6 +49,23 @@ repair_require_possible(const Window *window, const char *action)
 {
 	window_require_repairable(window, action);
 	repair_require_readers_possible(window, action);
+}
+
+/* Has this transaction written rows to its streams?  They are not in the log
+ * yet. */
+bool
+repair_has_own_rows(const Window *window)
+{
+	ListCell *cell;
+
+	foreach(cell, window->streams)
+	{
+		if (capture_has_written(lfirst_int(cell), SEGMENT_ROWS) ||
+			capture_has_written(lfirst_int(cell), SEGMENT_RETRACTED) ||
+			capture_has_written(lfirst_int(cell), SEGMENT_REVISED))
+			return true;
+	}
+	return false;
 }
 
 /* Tallies are not comparable with the table while times are being moved. */

@@ -14,12 +14,28 @@
 
 #include "engine/table_scan.h"
 #include "repair/repair.h"
+#include "window/slice.h"
 
 /* One job reads about this many rows, if the table lets it read only those. */
 #define ROWS_PER_JOB 100000
 
 /* Otherwise each job reads the whole table, so there should be few. */
 #define JOBS_WITHOUT_INDEX 8
+
+/* What it costs to start on a run of buckets, in rows. */
+#define ROWS_PER_RUN 1000
+
+/* A worker's turn at repair, or all of a rebuild. */
+typedef struct Turn
+{
+	Engine *engine;
+	CatalogRow *progress;
+	bool rebuilding;
+	double max_rows; /* of a job */
+	RowCache *cache;
+	bool patched;  /* the engine's state has changed */
+	bool replaced; /* there is a checkpoint of other state than the engine's */
+} Turn;
 
 static int64
 owner_of(const Engine *engine)
@@ -39,58 +55,89 @@ repair_is_pending(const Engine *engine)
 	return pending;
 }
 
-static double
-rows_per_job(const Engine *engine)
+static bool
+all_have_time_index(const Window *window, double *unindexed_rows)
 {
-	double rows = ROWS_PER_JOB;
+	bool indexed = true;
+	ListCell *cell;
 
-	for (int i = 0; i < engine->plan->ninputs; i++)
+	*unindexed_rows = 0;
+	foreach(cell, window->streams)
 	{
-		const Stream *stream = engine->plan->inputs[i].stream;
+		const Stream *stream = stream_load(lfirst_int(cell), CURRENT_VERSION);
 
-		if (!stream_has_time_index(stream))
-			rows += stream_size_in_rows(stream) / JOBS_WITHOUT_INDEX;
+		if (stream_has_time_index(stream))
+			continue;
+		indexed = false;
+		*unindexed_rows += stream_size_in_rows(stream);
 	}
-	return rows;
+	return indexed;
+}
+
+double
+repair_rows_per_job(const Window *window)
+{
+	double rows;
+
+	all_have_time_index(window, &rows);
+	return ROWS_PER_JOB + rows / JOBS_WITHOUT_INDEX;
 }
 
 /*
- * The first marked buckets that no unmarked one separates.  A run does not
- * cross from final windows into open ones, which cost more to repair.
+ * The first marked buckets, up to a job's worth, or as many as share a window
+ * with the first.  Unless gaps are allowed, they are a run: no unmarked bucket
+ * separates them, and they do not cross from final windows into open ones.
  */
 static bool
-next_run(const Engine *engine, TimestampTz final_through, double max_rows,
-		 TimeRange *run)
+next_marked(const Turn *turn, bool with_gaps, TimeRange *range)
 {
+	const Window *def = turn->engine->def;
+	int64 owner = owner_of(turn->engine);
+	TimestampTz final =
+		window_final_through(def, row_int(turn->progress, "watermark"));
 	BucketScan marked;
 	BucketScan tallied;
 	Bucket *bucket;
-	Bucket *counted = NULL;
+	Bucket *counted;
+	Extent extent;
+	TimestampTz reach;
 	double rows = 0;
 
-	bucket_scan_begin(&marked, WINDOW_REPAIR, NULL, owner_of(engine), ALL_TIME);
+	bucket_scan_begin(&marked, WINDOW_REPAIR, NULL, owner, ALL_TIME);
 	bucket = bucket_scan_next(&marked);
-	*run = EMPTY_RANGE;
-	if (bucket != NULL)
+	if (bucket == NULL)
 	{
-		bucket_scan_begin(&tallied, WINDOW_TALLY, NULL, owner_of(engine),
-						  (TimeRange){bucket->range.from, DT_NOEND});
-		counted = bucket_scan_next(&tallied);
-		do
-		{
-			*run = range_hull(*run, bucket->range);
-			for (; counted != NULL && counted->range.from < run->to;
-				 counted = bucket_scan_next(&tallied))
-				rows += (double) counted->rows;
-			bucket = bucket_scan_next(&marked);
-		} while (bucket != NULL && rows < max_rows &&
-				 (counted == NULL ||
-				  counted->range.from >= bucket->range.from) &&
-				 (bucket->range.to <= final_through || run->to > final_through));
-		bucket_scan_end(&tallied);
+		bucket_scan_end(&marked);
+		return false;
 	}
+
+	*range = bucket->range;
+	extent_init(&extent, def);
+	reach = extent_of_windows(&extent, *range).to;
+	bucket_scan_begin(&tallied, WINDOW_TALLY, NULL, owner,
+					  (TimeRange){range->from, DT_NOEND});
+	counted = bucket_scan_next(&tallied);
+	while ((bucket = bucket_scan_next(&marked)) != NULL)
+	{
+		bool gap = false;
+
+		for (; counted != NULL && counted->range.from < bucket->range.from &&
+			   (with_gaps ? rows < turn->max_rows : !gap);
+			 counted = bucket_scan_next(&tallied))
+		{
+			rows += (double) counted->rows;
+			gap |= counted->range.from >= range->to;
+		}
+		gap |= range->to <= final && bucket->range.to > final;
+		rows += gap ? ROWS_PER_RUN : 0;
+		if ((gap && !with_gaps) ||
+			(rows >= turn->max_rows && bucket->range.from >= reach))
+			break;
+		range->to = bucket->range.to;
+	}
+	bucket_scan_end(&tallied);
 	bucket_scan_end(&marked);
-	return run->from < run->to;
+	return true;
 }
 
 static char *
@@ -137,14 +184,28 @@ give_up(Recomputation *job, TimeRange run, TimeRange lost, bool quietly)
 
 /* Makes the recomputed open windows the window's state, by way of a checkpoint. */
 static void
-adopt(Recomputation *job)
+adopt(Turn *turn, const Recomputation *job)
 {
-	Engine hybrid = *job->live;
+	Engine hybrid = *turn->engine;
 
 	hybrid.windower = job->engine->windower;
-	checkpoint_write(&hybrid, job->progress);
+	checkpoint_write(&hybrid, turn->progress);
+	turn->replaced = true;
+}
 
-	row_set(job->progress, "unwritten_end", TimestampTzGetDatum(DT_NOBEGIN));
+/* Refills the slices of a run.  Their rows count as the first to have come. */
+static void
+patch(Turn *turn, TimeRange run)
+{
+	Engine *engine = turn->engine;
+	int64 rows = engine->state->cursor.rows;
+
+	sliced_forget(engine->windower, run);
+	engine->state->cursor.rows = 0;
+	feed_range(engine, run, turn->cache);
+	engine_flush(engine);
+	engine->state->cursor.rows = rows;
+	turn->patched = true;
 }
 
 /* A new query raises on other rows than the old one did. */
@@ -173,72 +234,134 @@ refuse_new_query(const Window *window, TimeRange lost)
 			errhint("Wait until those windows are final."));
 }
 
-/* Returns whether the window's state has been replaced. */
-static bool
-repair(Engine *engine, CatalogRow *progress, TimeRange run, bool rebuilding)
+static void
+mark_overlapping(const Recomputation *job, TimestampTz from, TimestampTz to)
 {
-	Recomputation job = {progress, run, engine};
-	bool replaced = false;
-	bool complete;
+	int64 owner = owner_of(job->live);
+
+	if (from < to)
+		buckets_copy(owner, owner,
+					 extent_whole_buckets(&job->engine->tally->extent,
+										  (TimeRange){from, to}),
+					 REPAIR_FOR_LATE_ROW);
+}
+
+/* The job has been loaded, and has all its rows. */
+static void
+finish_run(Turn *turn, Recomputation *job, TimeRange run)
+{
+	bool all_open = job->range.to == DT_NOEND;
+	TimeRange changed;
+
+	recompute_retally(job, true);
+	changed = recompute_store(job);
+	if (all_open)
+		adopt(turn, job);
+	else if (job->reaches_open && !turn->rebuilding)
+		patch(turn, run);
+	if (job->reaches_open)
+		row_set(turn->progress, "unwritten_end",
+				TimestampTzGetDatum(DT_NOBEGIN));
+
+	run.to = all_open ? DT_NOEND : run.to;
+	late_mark_repaired(turn->engine->def, run);
+	buckets_delete(WINDOW_REPAIR, owner_of(turn->engine), run);
+	mark_overlapping(job, changed.from, job->range.from);
+	mark_overlapping(job, job->range.to, changed.to);
+}
+
+static void
+repair(Turn *turn, TimeRange run)
+{
+	const Window *def = turn->engine->def;
+	Recomputation job = {turn->progress, run, turn->engine,
+						 .cache = turn->cache};
 	TimeRange lost;
 
-	if (engine->def->kind == WINDOW_SESSION)
-		job.range = range_widen(job.range, engine->def->size);
-	do
+	if (def->kind == WINDOW_SESSION)
+		job.range = range_widen(job.range, def->size);
+	recompute_load(&job);
+	if (!recompute_find_loss(&job, &lost))
 	{
-		recompute_load(&job);
-		if (recompute_find_loss(&job, &lost))
-		{
-			if (rebuilding && run.to == DT_NOEND)
-				refuse_new_query(engine->def, lost);
-			give_up(&job, run, lost, rebuilding);
-			recompute_end(&job);
-			return replaced;
-		}
-		complete = recompute_store(&job);
-		if (job.reaches_open)
-			adopt(&job);
-		replaced |= job.reaches_open;
-	} while (!complete);
-
-	if (rebuilding)
-		replace_errors(&job, run);
-	late_mark_repaired(engine->def, run);
-	buckets_delete(WINDOW_REPAIR, owner_of(engine),
-				   job.reaches_open ? (TimeRange){run.from, DT_NOEND} : run);
+		finish_run(turn, &job, run);
+		if (turn->rebuilding)
+			replace_errors(&job, run);
+	}
+	else if (turn->rebuilding && run.to == DT_NOEND)
+		refuse_new_query(def, lost);
+	else
+		give_up(&job, run, lost, turn->rebuilding);
 	recompute_end(&job);
-	return replaced;
 }
 
 static bool
-repair_runs(Engine *engine, CatalogRow *progress, TimestampTz deadline,
-			bool rebuilding)
+may_go_on(const Turn *turn)
+{
+	return turn->rebuilding || !turn->replaced;
+}
+
+/* One run, or without a time index all those that can share a scan. */
+static void
+do_job(Turn *turn, TimeRange range, bool indexed)
 {
 	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "streamwin repair",
+		AllocSetContextCreate(CurrentMemoryContext, "streamwin repair run",
 							  ALLOCSET_DEFAULT_SIZES);
-	MemoryContext previous = MemoryContextSwitchTo(context);
-	TimestampTz final =
-		window_final_through(engine->def, row_int(progress, "watermark"));
-	double max_rows = rows_per_job(engine);
-	bool replaced = false;
+	const Window *def = turn->engine->def;
+	MemoryContext previous;
 	TimeRange run;
 
-	while ((rebuilding || !replaced) && next_run(engine, final, max_rows, &run))
+	if (!turn->rebuilding)
+		pgstat_report_activity(STATE_RUNNING,
+							   psprintf("repairing window %s from %s",
+										def->name, time_text(range.from)));
+	if (!indexed)
+		turn->cache =
+			row_cache_create(turn->engine,
+							 recompute_reach(def, turn->progress, range));
+
+	previous = MemoryContextSwitchTo(context);
+	while (may_go_on(turn) && next_marked(turn, false, &run) &&
+		   run.from < range.to)
 	{
-		if (!rebuilding)
-			pgstat_report_activity(STATE_RUNNING,
-								   psprintf("repairing window %s from %s",
-											engine->def->name,
-											time_text(run.from)));
-		replaced |= repair(engine, progress, run, rebuilding);
+		repair(turn, (TimeRange){run.from, Min(run.to, range.to)});
 		MemoryContextReset(context);
-		if (GetCurrentTimestamp() > deadline)
+	}
+	MemoryContextSwitchTo(previous);
+	row_cache_close(turn->cache);
+	turn->cache = NULL;
+}
+
+/* Under max_emit_rate, a job reads a second's worth, and a turn is one job. */
+static void
+take_turn(Turn *turn, TimestampTz deadline)
+{
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "streamwin repair job",
+							  ALLOCSET_DEFAULT_SIZES);
+	const Window *def = turn->engine->def;
+	double unindexed_rows;
+	bool indexed = all_have_time_index(def, &unindexed_rows);
+	bool paced = def->max_emit_rate > 0 && !turn->rebuilding;
+	MemoryContext previous;
+	TimeRange range;
+
+	turn->max_rows = repair_rows_per_job(def);
+	if (paced)
+		turn->max_rows =
+			Min(turn->max_rows,
+				def->max_emit_rate + unindexed_rows / JOBS_WITHOUT_INDEX);
+
+	previous = MemoryContextSwitchTo(context);
+	while (may_go_on(turn) && next_marked(turn, !indexed, &range))
+	{
+		do_job(turn, range, indexed);
+		MemoryContextReset(context);
+		if (paced || GetCurrentTimestamp() > deadline)
 			break;
 	}
 	MemoryContextSwitchTo(previous);
 	MemoryContextDelete(context);
-	return replaced;
 }
 
 /*
@@ -248,7 +371,14 @@ repair_runs(Engine *engine, CatalogRow *progress, TimestampTz deadline,
 bool
 repair_run(Engine *engine, CatalogRow *progress, TimestampTz deadline)
 {
-	return repair_runs(engine, progress, deadline, false);
+	Turn turn = {engine, progress};
+
+	take_turn(&turn, deadline);
+
+	/* Replay would not repeat a patch. */
+	if (turn.patched && !turn.replaced)
+		checkpoint_write(engine, progress);
+	return turn.replaced;
 }
 
 /*
@@ -260,9 +390,10 @@ repair_everything(Engine *engine, CatalogRow *progress)
 {
 	TimestampTz final =
 		window_final_through(engine->def, row_int(progress, "watermark"));
+	Turn turn = {engine, progress, .rebuilding = true};
 
 	buckets_copy(owner_of(engine), owner_of(engine),
 				 (TimeRange){DT_NOBEGIN, final}, REPAIR_FOR_CHANGE);
-	repair_runs(engine, progress, DT_NOEND, true);
-	repair(engine, progress, (TimeRange){final, DT_NOEND}, true);
+	take_turn(&turn, DT_NOEND);
+	repair(&turn, (TimeRange){final, DT_NOEND});
 }

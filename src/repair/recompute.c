@@ -8,15 +8,7 @@
 
 #include "utils/memutils.h"
 
-#include "engine/table_scan.h"
 #include "repair/repair.h"
-
-typedef struct InputScan
-{
-	Recomputation *job;
-	int input;
-	TimeRange range;
-} InputScan;
 
 /* Passes on only the rows of the windows that were asked for. */
 typedef struct Filter
@@ -59,42 +51,6 @@ recompute_end(Recomputation *job)
 	job->engine = NULL;
 }
 
-static void
-feed_scanned(BlobWriter *out, void *arg)
-{
-	InputScan *scan = arg;
-
-	feed_stored_rows(scan->job->engine, scan->input, (Segment *) out->tail.data,
-					 scan->range);
-	resetStringInfo(&out->tail);
-}
-
-static void
-scan_input(Recomputation *job, int input, TimeRange range)
-{
-	PlanInput *planned = &job->engine->plan->inputs[input];
-	Stream stream = *planned->stream;
-	InputScan scan = {job, input, range};
-	BlobWriter out;
-	ListCell *cell;
-
-	/* The late table shows whole rows; the query needs only its own columns. */
-	stream.columns = list_copy(stream.columns);
-	foreach(cell, stream.columns)
-	{
-		StreamColumn *column = lfirst(cell);
-
-		if (job->engine->windower->output == NULL &&
-			column != stream.time_column &&
-			!bms_is_member(column->attnum, planned->columns))
-			stream.columns = foreach_delete_current(stream.columns, cell);
-	}
-
-	blob_writer_init(&out, false);
-	out.deferred = true;
-	stream_scan(&stream, &range, &out, feed_scanned, &scan);
-}
-
 /* Sets needed and reaches_open from what is known of the windows so far. */
 static void
 measure(Recomputation *job)
@@ -123,22 +79,47 @@ measure(Recomputation *job)
 	job->reaches_open = last_end > final_through(job);
 }
 
-/* The worker replaces its open windows all together, or not at all. */
+/* The worker replaces its open sessions all together, or not at all. */
 static void
 measure_and_extend(Recomputation *job)
 {
+	bool sessions = job->engine->def->kind == WINDOW_SESSION;
+
 	measure(job);
 	if (job->live == NULL)
 		return;
-	job->end_limit = final_through(job);
-	if (job->reaches_open || job->range.to == DT_NOEND)
+	job->reaches_open |= job->range.to == DT_NOEND;
+	job->end_limit = job->reaches_open ? DT_NOEND : final_through(job);
+	if (job->reaches_open && (sessions || job->range.to == DT_NOEND))
 	{
 		job->range =
-			(TimeRange){Min(job->range.from, job->end_limit), DT_NOEND};
-		job->end_limit = DT_NOEND;
+			(TimeRange){Min(job->range.from, final_through(job)), DT_NOEND};
 		measure(job);
 		job->reaches_open = true;
 	}
+}
+
+/* A first guess at how far sessions go beyond a range. */
+static Duration
+session_margin(const CatalogRow *progress, Duration gap)
+{
+	return Min(row_int(progress, "longest_window"), 64 * gap) + gap;
+}
+
+/* The rows that recomputing the windows over a range is likely to read. */
+TimeRange
+recompute_reach(const Window *window, const CatalogRow *progress,
+				TimeRange range)
+{
+	Extent extent;
+
+	extent_init(&extent, window);
+	for (int i = 0; extent.gap > 0 && i < 4; i++)
+		range = extent_whole_buckets(&extent,
+									 range_widen(range,
+												 session_margin(progress,
+																extent.gap)));
+	return extent_whole_buckets(&extent, extent_of_windows(&extent, range));
 }
 
 /* Reads ever further until no session that matters can go beyond the rows read. */
@@ -160,18 +141,23 @@ recompute_load(Recomputation *job)
 		extent_init(&extent, job->engine->def);
 		if (extent.gap > 0)
 			margin = margin > 0 ? Min(margin, FOREVER / 4) * 4 :
-								  Min(row_int(job->progress, "longest_window"),
-									  64 * extent.gap) +
-									  extent.gap;
+								  session_margin(job->progress, extent.gap);
 		scanned =
 			extent_whole_buckets(&extent, range_widen(job->needed, margin));
 
 		previous = MemoryContextSwitchTo(job->engine->context);
 		job->engine->tally = tally_create(job->engine->def);
-		for (int i = 0; i < job->engine->plan->ninputs; i++)
-			scan_input(job, i, scanned);
+		feed_range(job->engine, scanned, job->cache);
 		MemoryContextSwitchTo(previous);
 	}
+}
+
+/* What a bucket's stored tally would be, going by the rows that were read. */
+static int64
+rows_found(const Recomputation *job, TimestampTz bucket)
+{
+	return tally_rows(job->engine->tally, bucket) -
+		   (job->backlog != NULL ? tally_rows(job->backlog, bucket) : 0);
 }
 
 /* Finds the first run of needed buckets that have fewer rows than they had. */
@@ -185,7 +171,7 @@ recompute_find_loss(const Recomputation *job, TimeRange *lost)
 	bucket_scan_begin(&scan, WINDOW_TALLY, NULL, owner_of(job), job->needed);
 	while ((bucket = bucket_scan_next(&scan)) != NULL)
 	{
-		if (tally_rows(job->engine->tally, bucket->range.from) < bucket->rows)
+		if (rows_found(job, bucket->range.from) < bucket->rows)
 			*lost = range_hull(*lost, bucket->range);
 		else if (lost->from < lost->to)
 			break;
@@ -194,22 +180,39 @@ recompute_find_loss(const Recomputation *job, TimeRange *lost)
 	return lost->from < lost->to;
 }
 
-/* From now on, the rows that are left count as all there ever were. */
+/*
+ * From now on, the rows that were read count as all there ever were.  There can
+ * be more than were tallied, if they came before a window without backfill.
+ */
 void
-recompute_accept_loss(const Recomputation *job)
+recompute_retally(const Recomputation *job, bool raise)
 {
+	RowTally *corrections = tally_create(job->engine->def);
+	HASH_SEQ_STATUS status;
 	BucketScan scan;
 	Bucket *bucket;
 
+	hash_seq_init(&status, job->engine->tally->buckets);
+	while ((bucket = hash_seq_search(&status)) != NULL)
+	{
+		if (range_covers(job->needed, bucket->range))
+			tally_add(corrections, bucket->range.from,
+					  rows_found(job, bucket->range.from));
+	}
+
 	bucket_scan_begin(&scan, WINDOW_TALLY, NULL, owner_of(job), job->needed);
 	while ((bucket = bucket_scan_next(&scan)) != NULL)
-	{
-		bucket->rows = Min(tally_rows(job->engine->tally, bucket->range.from) -
-							   bucket->rows,
-						   0);
-		bucket_store(owner_of(job), bucket);
-	}
+		tally_add(corrections, bucket->range.from,
+				  rows_found(job, bucket->range.from) - bucket->rows -
+					  tally_rows(corrections, bucket->range.from));
 	bucket_scan_end(&scan);
+
+	hash_seq_init(&status, corrections->buckets);
+	while ((bucket = hash_seq_search(&status)) != NULL)
+	{
+		if (bucket->rows < 0 || raise)
+			bucket_store(owner_of(job), bucket);
+	}
 }
 
 static WindowSet
@@ -259,39 +262,38 @@ recompute_emit(Recomputation *job, Sink *sink)
 		{.add = add_if_wanted, .retract = retract_nothing}, job, sink};
 	TimestampTz watermark = row_int(job->progress, "watermark");
 	TimestampTz written = row_int(job->progress, "written_through");
+	bool sessions = windower->def->kind == WINDOW_SESSION;
+	TimestampTz last =
+		time_plus(job->needed.to,
+				  sessions ? windower->def->allowed_lateness : 0);
 
+	/* Windows that lack some of their rows must not be evaluated. */
 	delta_replace(sink_delta(sink), wanted_windows(job));
-	fire_through(job->engine, NULL, Min(job->range.from, watermark));
-	if (job->end_limit != DT_NOEND)
-		watermark =
-			Min(watermark,
-				time_plus(job->needed.to, job->engine->def->allowed_lateness));
-	fire_through(job->engine, &filter.output, watermark);
+	fire_through(job->engine, NULL,
+				 sessions ? Min(job->range.from, watermark) : job->range.from);
+	fire_through(job->engine, &filter.output,
+				 Max(Min(watermark, last), windower->state->watermark));
 
 	/* Open windows that have been written early stay written. */
 	if (job->end_limit == DT_NOEND && written > watermark)
-		windower->methods->emit_open(windower, written);
+		windower->methods->emit_open(windower, Min(written, last));
 	engine_begin(job->engine, NULL);
 }
 
 /*
- * Replaces the stored rows.  Returns false if a session changed that reaches
- * outside the range: what it overlaps there may have changed too, so the range
- * has been widened, and the job should be run again.
+ * Replaces the stored rows, and returns the span of the sessions that changed.
+ * Where that goes outside the range, what it overlaps may have changed too, and
+ * the caller must recompute that next.
  */
-bool
+TimeRange
 recompute_store(Recomputation *job)
 {
 	Sink *sink = sink_open(job->engine->windower, job->progress);
-	bool complete;
 
 	recompute_emit(job, sink);
 	sink_close(sink);
-	complete = job->engine->def->kind != WINDOW_SESSION ||
-			   range_covers(job->range, sink->changed);
-	if (!complete)
-		job->range = range_hull(job->range, sink->changed);
-	return complete;
+	return job->engine->def->kind == WINDOW_SESSION ? sink->changed :
+													  EMPTY_RANGE;
 }
 
 /* Reads a range once more, to report the rows on which the query raises. */
@@ -300,6 +302,5 @@ recompute_report_errors(Recomputation *job, TimeRange range, Output *output)
 {
 	start_engine(job);
 	engine_begin(job->engine, output);
-	for (int i = 0; i < job->engine->plan->ninputs; i++)
-		scan_input(job, i, range);
+	feed_range(job->engine, range, NULL);
 }

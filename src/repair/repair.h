@@ -13,6 +13,8 @@
 #include "engine/engine.h"
 #include "sink/sink.h"
 
+typedef struct RowCache RowCache;
+
 typedef struct Recomputation
 {
 	CatalogRow *progress;
@@ -25,6 +27,10 @@ typedef struct Recomputation
 	Engine *live;
 	TimestampTz end_limit;
 
+	/* Either may be NULL. */
+	RowCache *cache;
+	RowTally *backlog; /* rows that the tables have and the tallies lack */
+
 	/* Set by recompute_load(). */
 	Engine *engine;
 	TimeRange needed;  /* the times of the rows that those windows cover */
@@ -34,14 +40,22 @@ typedef struct Recomputation
 /* recompute.c */
 extern void recompute_load(Recomputation *job);
 extern bool recompute_find_loss(const Recomputation *job, TimeRange *lost);
-extern void recompute_accept_loss(const Recomputation *job);
+extern void recompute_retally(const Recomputation *job, bool raise);
+extern TimeRange recompute_reach(const Window *window,
+								 const CatalogRow *progress, TimeRange range);
 extern void recompute_emit(Recomputation *job, Sink *sink);
-extern bool recompute_store(Recomputation *job);
+extern TimeRange recompute_store(Recomputation *job);
 extern void recompute_end(Recomputation *job);
 extern void recompute_report_errors(Recomputation *job, TimeRange range,
 									Output *output);
 
+/* row_cache.c */
+extern RowCache *row_cache_create(Engine *engine, TimeRange range);
+extern void row_cache_close(RowCache *cache);
+extern void feed_range(Engine *engine, TimeRange range, RowCache *cache);
+
 /* queue.c */
+extern double repair_rows_per_job(const Window *window);
 extern bool repair_is_pending(const Engine *engine);
 extern void repair_everything(Engine *engine, CatalogRow *progress);
 extern bool repair_run(Engine *engine, CatalogRow *progress,
@@ -51,6 +65,7 @@ extern bool repair_run(Engine *engine, CatalogRow *progress,
 extern void repair_require_possible(const Window *window, const char *action);
 extern void repair_require_readers_possible(const Window *window,
 											const char *action);
+extern bool repair_has_own_rows(const Window *window);
 extern void repair_init(void);
 
 #endif /* STREAMWIN_REPAIR_H */

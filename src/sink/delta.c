@@ -17,6 +17,7 @@
 
 #define LARGE_DELTA_BYTES ((Size) 16 * 1024 * 1024)
 #define ROWS_PER_FETCH 1024
+#define MAX_NEAR_TRIES 256
 
 /* Keyed by a bytea that holds padding and then the row's image. */
 typedef struct Change
@@ -81,26 +82,41 @@ delta_is_large(const Delta *delta)
 	return delta->changes.arena->used_bytes > LARGE_DELTA_BYTES;
 }
 
-/* The last bits of a float sum depend on the order of the rows. */
+static bool
+is_float(const ValueType *type)
+{
+	return type->type == FLOAT8OID || type->type == FLOAT4OID;
+}
+
+/*
+ * The last bits of a float sum depend on the order of the rows.  A nudge of 1
+ * or -1 first moves the value by a fraction of the last digit that is kept.
+ */
+static Datum
+round_float(const ValueType *type, Datum value, int nudge)
+{
+	char text[32];
+
+	if (type->type == FLOAT8OID)
+	{
+		snprintf(text, sizeof(text), "%.9g",
+				 DatumGetFloat8(value) * (1 + nudge * 1e-10));
+		return Float8GetDatum(strtod(text, NULL));
+	}
+	snprintf(text, sizeof(text), "%.4g",
+			 DatumGetFloat4(value) * (1 + nudge * 2e-5));
+	return Float4GetDatum(strtof(text, NULL));
+}
+
 static Datum *
 round_floats(const RowType *type, const Datum *values)
 {
-	Datum *rounded = memcpy(palloc(type->n * sizeof(Datum)), values,
-							type->n * sizeof(Datum));
+	Datum *rounded = palloc(type->n * sizeof(Datum));
 
 	for (int i = 0; i < type->n; i++)
-	{
-		if (type->types[i].type == FLOAT8OID)
-			rounded[i] =
-				Float8GetDatum(strtod(psprintf("%.9g",
-											   DatumGetFloat8(values[i])),
-									  NULL));
-		else if (type->types[i].type == FLOAT4OID)
-			rounded[i] =
-				Float4GetDatum(strtof(psprintf("%.4g",
-											   DatumGetFloat4(values[i])),
-									  NULL));
-	}
+		rounded[i] = is_float(&type->types[i]) ?
+						 round_float(&type->types[i], values[i], 0) :
+						 values[i];
 	return rounded;
 }
 
@@ -190,6 +206,38 @@ is_ours(Delta *delta)
 	return part == delta->sink->part;
 }
 
+/*
+ * A float that all but rounds the other way may have done so in the computed
+ * row.  Looks for that row, varying the stored one from a column on.
+ */
+static Change *
+find_near(Delta *delta, int column, int *tries)
+{
+	const RowType *row = &delta->sink->windower->result_type;
+	Change *found = NULL;
+
+	for (int i = column; found == NULL && i < row->n; i++)
+	{
+		const ValueType *type = &row->types[i];
+		Datum value = delta->values[i];
+
+		if (delta->nulls[i] || !is_float(type))
+			continue;
+		for (int nudge = -1; found == NULL && nudge <= 1; nudge += 2)
+		{
+			delta->values[i] = round_float(type, value, nudge);
+			if (delta->values[i] == round_float(type, value, 0) ||
+				++*tries > MAX_NEAR_TRIES)
+				continue;
+			found = change_of(delta, delta->values, delta->nulls);
+			if (found->count <= 0)
+				found = find_near(delta, i + 1, tries);
+		}
+		delta->values[i] = value;
+	}
+	return found;
+}
+
 /* Decides on the stored row in delta->values, and counts it off. */
 static bool
 must_go(Delta *delta)
@@ -199,8 +247,10 @@ must_go(Delta *delta)
 	if (delta->replacing && !is_ours(delta))
 		return false;
 	change = change_of(delta, delta->values, delta->nulls);
+	if (delta->report != NULL && change->count <= 0)
+		change = find_near(delta, 0, &(int){0});
 	if (delta->replacing)
-		return change->count-- <= 0;
+		return change == NULL || change->count-- <= 0;
 	if (change->count >= 0)
 		return false;
 	change->count++;

@@ -29,6 +29,12 @@ range_covers(TimeRange outer, TimeRange inner)
 	return outer.from <= inner.from && inner.to <= outer.to;
 }
 
+static inline bool
+range_meets(TimeRange a, TimeRange b)
+{
+	return a.from < b.to && b.from < a.to;
+}
+
 static inline TimeRange
 range_hull(TimeRange a, TimeRange b)
 {

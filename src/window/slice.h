@@ -38,6 +38,9 @@ extern void slice_link_groups(const SliceSet *set, const Groups *groups);
 extern void slice_drop(const SliceSet *set, Ref slice);
 extern int slice_take_groups(const Arena *arena, Ref *list, char **records);
 
+/* sliced.c */
+extern void sliced_forget(Windower *windower, TimeRange buckets);
+
 /* merge.c */
 extern Merger *merger_create(Windower *windower, const Grid *grid,
 							 const SliceSet *slices);

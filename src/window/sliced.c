@@ -317,6 +317,24 @@ drop_final_slices(Sliced *self)
 	}
 }
 
+/* Drops the rows in some buckets, so that they can be added afresh. */
+void
+sliced_forget(Windower *windower, TimeRange buckets)
+{
+	Sliced *self = (Sliced *) windower;
+	Tick from =
+		grid_slice(&self->grid, grid_tick(&self->grid, buckets.from)).start;
+	Ref ref;
+
+	Assert(self->dirty == NIL);
+	while ((ref = slice_from(&self->slices, from)) != 0 &&
+		   grid_time(&self->grid, tree_key(windower->arena, ref)) < buckets.to)
+	{
+		merger_forget(self->merger, tree_key(windower->arena, ref));
+		slice_drop(&self->slices, ref);
+	}
+}
+
 static bool
 sliced_fire_next(Windower *windower, int64 limit)
 {
