@@ -99,6 +99,14 @@ def test_source_that_never_came(db):
     assert closed(db) == 1
 
 
+def test_source_that_fell_silent(db):
+    create(db, ", source_column => 'k'", ", emit_when_stalled => '50 ms'")
+    insert(db, (1, "a"), (2, "b"))
+    insert(db, (70, "a"))
+    cure(db, "silent_source", "'b'", "sent nothing for")
+    assert closed(db) == 2
+
+
 def test_silent_stream_of_a_join(db):
     db.execute("CREATE TABLE other (ts timestamptz); SELECT streamwin.create_stream('other', 'ts')")
     create(db, query="SELECT count(*) AS n FROM events LEFT JOIN other USING (ts)")
@@ -112,6 +120,25 @@ def test_lagging_source(db):
     insert(db, (1, "b"), (601, "a"))
     cure(db, "lagging_source", "'b'", "00:10:00 behind")
     assert closed(db) == 1
+
+
+def test_stalled_stream(db):
+    create(db, window=", emit_when_stalled => '50 ms'")
+    insert(db, (1, "a"))
+    cure(db, "stalled", "Nothing has arrived")
+    assert closed(db) == 1
+
+
+def test_open_transaction(db):
+    create(db)
+    writer = db.another()
+    writer.execute("BEGIN")
+    insert(writer, (2, "a"))
+    insert(db, (1, "a"), (70, "a"))
+    assert closed(db) == 0
+    cure(db, "open_transaction", f"Process {writer.info.backend_pid} ")
+    wait_until(lambda: closed(db) == 1, "the window")
+    writer.close()
 
 
 @pytest.mark.parametrize(("unit", "factor"), [("ms", 1), ("s", 1e3), ("s", 1e9)])
@@ -178,6 +205,25 @@ def test_backlog_behind_a_rate_limit(db):
     assert closed(db) == 5
 
 
+def test_backlog_behind_slow_output(db):
+    create(db)
+    db.execute("""
+        CREATE TABLE brake AS SELECT;
+        CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS $$
+        BEGIN
+            WHILE EXISTS (SELECT FROM brake) LOOP PERFORM pg_sleep(0.02); END LOOP;
+            RETURN NEW;
+        END $$;
+        CREATE TRIGGER dawdle BEFORE INSERT ON w FOR EACH ROW EXECUTE FUNCTION dawdle()""")
+    insert(db, (1, "a"), (70, "a"))
+    sentence, remedy = find(db, "backlog")
+    assert "More workers" in sentence
+    db.execute("DELETE FROM brake")
+    run(db, remedy)
+    assert closed(db) == 1
+    assert db.rows("SELECT parallelism, backlog_rows FROM streamwin.windows") == [(2, 0)]
+
+
 def test_paused_window(db):
     create(db)
     db.execute("SELECT streamwin.pause_window('w')")
@@ -218,6 +264,15 @@ def test_disabled_capture(db):
     assert closed(db) == 1
 
 
+def test_unfinished_restore(db):
+    create(db)
+    db.execute("DELETE FROM streamwin.stream_attached")
+    assert codes(db) == ["restore_unfinished"] * 2
+    cure(db, "restore_unfinished", name="events")
+    insert(db, (1, "a"), (70, "a"))
+    assert closed(db) == 1
+
+
 def test_no_worker_slot_and_then_spilling():
     """The logical replication launcher takes one slot, and ours another."""
     with Cluster({"max_worker_processes": 2, "streamwin.max_state_memory": "64kB"}) as cluster:
@@ -232,6 +287,18 @@ def test_no_worker_slot_and_then_spilling():
             assert codes(db) == ["spilling"]
             cure(db, "spilling", "64kB")
             assert db.value("SELECT sum(n) FROM w_live") == 50000
+
+
+def test_prepared_transaction():
+    with Cluster({"max_prepared_transactions": 2}) as cluster, cluster.connect() as db:
+        db.execute("CREATE EXTENSION streamwin")
+        create(db)
+        db.execute("BEGIN")
+        insert(db, (2, "a"))
+        db.execute("PREPARE TRANSACTION 'slow'")
+        insert(db, (1, "a"), (70, "a"))
+        cure(db, "open_transaction", "Prepared transaction 'slow'")
+        wait_until(lambda: closed(db) == 2, "the window")
 
 
 @pytest.fixture

@@ -150,7 +150,7 @@ def test_savepoints_merge_and_upserts(db, partitioned):
            SAVEPOINT b; UPDATE events SET ts = ts + '20 s' WHERE id = 3; RELEASE b;
            UPDATE events SET k = 7 WHERE id IN (3, 39); COMMIT""",
         "BEGIN; UPDATE events SET ts = ts + '1 h'; ROLLBACK",
-        f"BEGIN; INSERT INTO events {rows}(41, 45) i; UPDATE events SET v = 0 WHERE id = 43; COMMIT",
+        f"INSERT INTO events {rows}(41, 45) i; UPDATE events SET v = 0 WHERE id = 43",
     ):
         db.execute(change)
         db.sync()

@@ -7,7 +7,7 @@ RETURNS SETOF record STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'streamwin_o
 COMMENT ON FUNCTION streamwin.open_rows IS 'internal: the open windows of a live view';
 
 CREATE FUNCTION streamwin.window_sources(name regclass)
-RETURNS TABLE (stream regclass, source text, watermark timestamptz, state text)
+RETURNS TABLE (stream regclass, source text, watermark timestamptz, state text, silent_for interval)
 STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'streamwin_window_sources';
 COMMENT ON FUNCTION streamwin.window_sources IS 'internal: one window''s rows of the sources view';
 
@@ -70,7 +70,8 @@ WHERE pg_catalog.has_table_privilege(c.oid, 'SELECT') OR pg_catalog.pg_has_role(
 COMMENT ON VIEW streamwin.windows IS 'windows, with their state, counters and options';
 
 CREATE VIEW streamwin.sources WITH (security_barrier) AS
-SELECT w.result::text AS window_name, s.stream::text AS stream_name, s.source, s.watermark, s.state
+SELECT w.result::text AS window_name, s.stream::text AS stream_name, s.source, s.watermark, s.state,
+       s.silent_for
 FROM streamwin.window_def w, LATERAL streamwin.window_sources(w.result) s;
 COMMENT ON VIEW streamwin.sources IS 'the watermark and state of each source of each window';
 

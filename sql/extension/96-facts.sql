@@ -14,6 +14,11 @@ RETURNS TABLE (stream regclass, ahead boolean, event_time timestamptz, arrived t
 STABLE STRICT ROWS 2 LANGUAGE c AS 'MODULE_PATHNAME', 'streamwin_window_sightings';
 COMMENT ON FUNCTION streamwin.window_sightings IS 'internal: the latest row of each input, and the latest beyond max_future';
 
+CREATE FUNCTION streamwin.window_holds(name regclass)
+RETURNS TABLE (pid integer, prepared xid, held_at timestamptz, expires timestamptz)
+STRICT ROWS 1 LANGUAGE c AS 'MODULE_PATHNAME', 'streamwin_window_holds';
+COMMENT ON FUNCTION streamwin.window_holds IS 'internal: the transactions that a window''s watermark waits for';
+
 CREATE VIEW streamwin.watched_streams WITH (security_barrier) AS
 SELECT s.relid AS stream, s.id IN (SELECT stream_id FROM streamwin.stream_attached) AS attached,
        v AS options

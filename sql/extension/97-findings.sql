@@ -126,6 +126,23 @@ COMMENT ON FUNCTION streamwin.find_spilling IS 'internal: the finding about stat
 
 -- What holds the watermark
 
+CREATE FUNCTION streamwin.find_open_transactions(w streamwin.window_facts)
+RETURNS SETOF streamwin.finding
+BEGIN ATOMIC
+    SELECT w.result, 'open_transaction',
+           format('%s has inserted rows and not committed, so the watermark cannot pass %s.'
+                  ' It is waited for until %s (wait_for_writers). Let it commit, or end it and lose its rows.',
+                  coalesce('Process ' || h.pid, 'Prepared transaction ' || quote_literal(p.gid)),
+                  min(h.held_at), date_trunc('second', max(h.expires))),
+           CASE WHEN h.pid IS NULL THEN format('COMMIT PREPARED %L;', p.gid)
+                ELSE format('SELECT pg_terminate_backend(%s);', h.pid) END
+    FROM streamwin.window_holds(w.result) h
+    LEFT JOIN pg_prepared_xacts p ON p.transaction = h.prepared
+    WHERE h.held_at < w.next_end AND w.next_end <= w.leader AND (h.pid IS NOT NULL OR p.gid IS NOT NULL)
+    GROUP BY h.pid, p.gid;
+END;
+COMMENT ON FUNCTION streamwin.find_open_transactions IS 'internal: findings about writers that hold the watermark';
+
 -- A source counts only if, going by the leading one, a window would have fired.
 CREATE FUNCTION streamwin.find_slow_sources(w streamwin.window_facts)
 RETURNS SETOF streamwin.finding
@@ -137,6 +154,8 @@ BEGIN ATOMIC
                        ELSE format('Stream %s', stream) END,
                   CASE WHEN count(*) OVER () > 1 THEN format(', as one of %s', count(*) OVER ()) END,
                   CASE WHEN NOT isfinite(watermark) THEN 'it has sent no rows'
+                       WHEN silent THEN format('it has sent nothing for %s, and stays at %s',
+                                               streamwin.whole_seconds(silent_for), watermark)
                        ELSE format('it is %s behind', streamwin.whole_seconds(lag)) END,
                   w.leader, w.next_end),
            CASE WHEN stream IN (SELECT result FROM streamwin.watched_windows)
@@ -154,7 +173,7 @@ BEGIN ATOMIC
                          THEN format('SELECT streamwin.mark_idle(%L);', stream) END) END
     FROM streamwin.window_sources(w.result)
     LEFT JOIN streamwin.watched_streams s USING (stream)
-    CROSS JOIN LATERAL (SELECT NOT isfinite(watermark),
+    CROSS JOIN LATERAL (SELECT NOT isfinite(watermark) OR silent_for > w.patience,
                                CASE WHEN isfinite(watermark) AND isfinite(w.leader)
                                     THEN w.leader - watermark END) judged(silent, lag)
     WHERE state IN ('active', 'ahead') AND watermark < w.next_end AND w.next_end <= w.leader
@@ -170,7 +189,16 @@ BEGIN ATOMIC
            format('No row has reached the window yet. It reads %s, and sees rows once they are committed.',
                   array_to_string(w.inputs, ' and ')),
            NULL
-    WHERE (w.status).rows_in = 0 AND (w.status).backlog_rows = 0;
+    WHERE (w.status).rows_in = 0 AND (w.status).backlog_rows = 0
+    UNION ALL
+    SELECT w.result, 'stalled',
+           format('Nothing has arrived for %s, and only rows move the watermark. The window that ends at %s'
+                  ' closes with a later row or a heartbeat, or by the clock if the stream has idle_timeout and idle_advance.',
+                  streamwin.whole_seconds(min(silent_for)), w.next_end),
+           string_agg(DISTINCT format('SELECT streamwin.advance_watermark(%L, %L);', stream, w.next_end), E'\n')
+    FROM streamwin.window_sources(w.result) JOIN streamwin.watched_streams s USING (stream)
+    WHERE w.leader < w.next_end AND w.next_end < now() AND (s.options).time_column IS NOT NULL
+    HAVING min(silent_for) > w.patience AND NOT bool_and((s.options).idle_advance AND state = 'idle');
 END;
 COMMENT ON FUNCTION streamwin.find_silence IS 'internal: findings about a window that gets no rows';
 

@@ -10,7 +10,8 @@ BEGIN ATOMIC
                      UNION ALL SELECT * FROM streamwin.find_blockers(w)),
     behind AS (SELECT * FROM streamwin.find_missing_worker(w)
                UNION ALL SELECT * FROM streamwin.find_backlog(w)),
-    held AS (SELECT * FROM streamwin.find_slow_sources(w)
+    held AS (SELECT * FROM streamwin.find_open_transactions(w)
+             UNION ALL SELECT * FROM streamwin.find_slow_sources(w)
              UNION ALL SELECT * FROM streamwin.find_silence(w)),
     found AS (SELECT * FROM stopped
               UNION ALL SELECT * FROM behind WHERE (w.status).state = 'running'

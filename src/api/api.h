@@ -10,6 +10,7 @@
 #include "catalog/stream.h"
 #include "catalog/window.h"
 #include "compat/compat.h"
+#include "plan/plan.h"
 
 /* arguments.c */
 extern void api_begin_any_change(FunctionCallInfo fcinfo);
@@ -28,6 +29,10 @@ extern Window *api_window_to_read(Oid result);
 extern CatalogRow *api_window_to_change(FunctionCallInfo fcinfo);
 extern void api_execute(const char *format, ...) pg_attribute_printf(1, 2);
 
+/* inspect.c */
+extern bool api_can_watch(Oid relid, Oid role);
+extern Window *api_window_to_watch(Oid result);
+
 /* stream.c */
 extern char *stream_check_source(const Stream *stream, const char *source);
 extern void stream_require_unread(const CatalogRow *stream, const char *what);
@@ -35,6 +40,7 @@ extern void stream_remove(CatalogRow *stream);
 
 /* window.c */
 extern Window *window_check_definition(CatalogRow *row);
+extern bool window_can_be_shared(const QueryPlan *plan);
 extern Window *window_try_out(CatalogRow *row);
 extern void window_remove(CatalogRow *window, DropBehavior behavior);
 

@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_authid.h"
 #include "funcapi.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -12,19 +11,14 @@
 
 #include "api/api.h"
 #include "engine/engine.h"
+#include "shmem/writers.h"
 
 SQL_FUNCTION(streamwin_window_outlook);
 SQL_FUNCTION(streamwin_window_sightings);
+SQL_FUNCTION(streamwin_window_holds);
 
 typedef void (*EngineReport)(Engine *engine, const CatalogRow *progress,
 							 Oid caller, ReturnSetInfo *result);
-
-static bool
-api_can_watch(Oid relid, Oid role)
-{
-	return pg_class_aclcheck(relid, role, ACL_SELECT) == ACLCHECK_OK ||
-		   has_privs_of_role(role, ROLE_PG_MONITOR);
-}
 
 /* Calls report for each partition, or without groups for the first only. */
 static Datum
@@ -36,10 +30,9 @@ report_engines(FunctionCallInfo fcinfo, bool with_groups, EngineReport report)
 	ListCell *cell;
 
 	InitMaterializedSRF(fcinfo, 0);
-	if (window_row(PG_GETARG_OID(0)) == NULL ||
-		!api_can_watch(PG_GETARG_OID(0), caller))
+	window = api_window_to_watch(PG_GETARG_OID(0));
+	if (window == NULL)
 		return 0;
-	window = api_window_to_read(PG_GETARG_OID(0));
 
 	identity_assume(window, &saved);
 	foreach(cell, catalog_rows(WINDOW_PROGRESS, GetActiveSnapshot(), window->id))
@@ -88,7 +81,8 @@ report_outlook(Engine *engine, const CatalogRow *progress, Oid caller,
 	Datum values[] = {
 		TimestampTzGetDatum(on_grid ? window_start(engine->def, end) : 0),
 		TimestampTzGetDatum(end), TimestampTzGetDatum(since),
-		BoolGetDatum(false), BoolGetDatum(engine->repairable)};
+		BoolGetDatum(window_can_be_shared(engine->plan)),
+		BoolGetDatum(engine->repairable)};
 	bool nulls[lengthof(values)] = {!on_grid, end == DT_NOEND,
 									since == DT_NOEND};
 
@@ -133,4 +127,40 @@ Datum
 streamwin_window_sightings(PG_FUNCTION_ARGS)
 {
 	return report_engines(fcinfo, false, report_sightings);
+}
+
+static void
+report_holds(Engine *engine, const CatalogRow *progress, Oid caller,
+			 ReturnSetInfo *result)
+{
+	Windower *windower = engine->windower;
+	ListCell *cell;
+
+	foreach(cell, engine->clock->times->held ?
+					  writers_holders(GetCurrentTimestamp()) :
+					  NIL)
+	{
+		Holder *holder = lfirst(cell);
+		Note note = {.kind = NOTE_HOLD,
+					 .target = holder->hold.stream,
+					 .first = holder->hold.least,
+					 .second = holder->hold.greatest};
+		TimestampTz limit =
+			clock_hold_limit(engine->clock, &note, 1,
+							 windower->methods->oldest_accepted(windower));
+		Datum values[] = {
+			Int32GetDatum(holder->pid), TransactionIdGetDatum(holder->prepared),
+			TimestampTzGetDatum(limit), TimestampTzGetDatum(holder->until)};
+		bool nulls[lengthof(values)] = {holder->pid == 0, holder->pid != 0};
+
+		if (limit != DT_NOEND)
+			tuplestore_putvalues(result->setResult, result->setDesc, values,
+								 nulls);
+	}
+}
+
+Datum
+streamwin_window_holds(PG_FUNCTION_ARGS)
+{
+	return report_engines(fcinfo, true, report_holds);
 }

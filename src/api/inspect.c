@@ -146,28 +146,42 @@ static void
 list_sources(Clock *clock, int input, bool named, ReturnSetInfo *result)
 {
 	const Stream *stream = clock->streams[input].def;
+	TimestampTz now = GetCurrentTimestamp();
+	int64 uptime = clock->times->uptime +
+				   Max(now - Max(clock->times->now, PgStartTime), 0);
 	ListCell *cell;
 
 	foreach(cell, source_list(clock, input))
 	{
 		Source *source = source_at(clock, lfirst_int(cell));
 		char *name = named ? source_name(clock, input, lfirst_int(cell)) : NULL;
+		Interval silence = {.time = uptime - source->last_arrival};
 		Datum values[] = {
 			ObjectIdGetDatum(stream->relid),
 			name ? CStringGetTextDatum(name) : 0,
 			TimestampTzGetDatum(source->watermark),
-			CStringGetTextDatum(source_state_name(clock, stream, source))};
+			CStringGetTextDatum(source_state_name(clock, stream, source)),
+			IntervalPGetDatum(&silence)};
 		bool nulls[lengthof(values)] = {false, name == NULL};
 
 		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 	}
 }
 
-static bool
-can_watch(Oid result)
+bool
+api_can_watch(Oid relid, Oid role)
 {
-	return can_select(result) ||
-		   has_privs_of_role(GetUserId(), ROLE_PG_MONITOR);
+	return pg_class_aclcheck(relid, role, ACL_SELECT) == ACLCHECK_OK ||
+		   has_privs_of_role(role, ROLE_PG_MONITOR);
+}
+
+/* NULL if the window is gone, or hidden from the caller. */
+Window *
+api_window_to_watch(Oid result)
+{
+	if (window_row(result) == NULL || !api_can_watch(result, GetUserId()))
+		return NULL;
+	return api_window_to_read(result);
 }
 
 Datum
@@ -180,9 +194,9 @@ streamwin_window_sources(PG_FUNCTION_ARGS)
 	Engine *engine;
 
 	InitMaterializedSRF(fcinfo, 0);
-	if (window_row(PG_GETARG_OID(0)) == NULL || !can_watch(PG_GETARG_OID(0)))
+	window = api_window_to_watch(PG_GETARG_OID(0));
+	if (window == NULL)
 		return 0;
-	window = api_window_to_read(PG_GETARG_OID(0));
 	progress = catalog_row(WINDOW_PROGRESS, GetActiveSnapshot(), window->id, 0);
 	if (progress == NULL || !row_isnull(progress, "trouble"))
 		return 0; /* recovering it could raise the window's own error */
@@ -213,7 +227,7 @@ streamwin_backlog_rows(PG_FUNCTION_ARGS)
 	int64 backlog = 0;
 	ListCell *cell;
 
-	if (row == NULL || !can_watch(PG_GETARG_OID(0)))
+	if (row == NULL || !api_can_watch(PG_GETARG_OID(0), GetUserId()))
 		PG_RETURN_NULL();
 	foreach(cell, catalog_rows(WINDOW_PROGRESS, GetActiveSnapshot(),
 							   row_int(row, "id")))

@@ -248,6 +248,10 @@ window_create_relations(CatalogRow *window, text *qualified_name,
 	late = create_table(schema, psprintf("%s_late", name), late_row_desc());
 	api_execute("CREATE INDEX ON %s USING brin (event_time) WITH (autosummarize)",
 				table_sql_name(late));
+
+	/* So that a repair does not read the late rows of all earlier ones. */
+	api_execute("CREATE INDEX ON %s (event_time) WHERE repaired_at IS NULL",
+				table_sql_name(late));
 	row_set(window, "late", ObjectIdGetDatum(late));
 	row_set(window, "live",
 			ObjectIdGetDatum(define_live_view(schema, psprintf("%s_live", name),

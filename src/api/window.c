@@ -204,8 +204,8 @@ check_corrections(const Window *window)
 	}
 }
 
-static void
-check_parallelism(const QueryPlan *plan)
+bool
+window_can_be_shared(const QueryPlan *plan)
 {
 	/* To replace its stored rows, a worker must be able to tell them by key. */
 	bool replaces = plan->window->kind <= WINDOW_SESSION;
@@ -214,7 +214,13 @@ check_parallelism(const QueryPlan *plan)
 	for (int k = 0; by_key && k < plan->nkeys; k++)
 		by_key = key_hash_is_portable(&plan->keys[k]) &&
 				 (!replaces || plan->key_outputs[k] >= 0);
-	if (plan->window->parallelism > 1 && (!by_key || plan->nkeys == 0))
+	return by_key && plan->nkeys > 0;
+}
+
+static void
+check_parallelism(const QueryPlan *plan)
+{
+	if (plan->window->parallelism > 1 && !window_can_be_shared(plan))
 		refuse_option(
 			"parallelism",
 			"Workers share a window by key, so each result row must come from one key.",

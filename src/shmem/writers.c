@@ -43,6 +43,7 @@ struct SharedHold
 typedef struct Writer
 {
 	Oid database;
+	pid_t pid;
 	pg_atomic_uint32 nholds;
 	pg_atomic_uint64 number; /* drawn, but not yet visible */
 	TransactionId xid;		 /* these two only for a prepared transaction */
@@ -93,6 +94,7 @@ writers_startup(void)
 		Writer *writer = &writers->slots[i];
 
 		writer->database = InvalidOid;
+		writer->pid = 0;
 		pg_atomic_init_u32(&writers->used[i], 0);
 		pg_atomic_init_u32(&writer->nholds, 0);
 		pg_atomic_init_u64(&writer->number, NOT_NUMBERED);
@@ -117,6 +119,7 @@ attach(void)
 																1)],
 							MyProcNumber + 1);
 	me->database = MyDatabaseId;
+	me->pid = MyProcPid;
 	pg_memory_barrier();
 }
 
@@ -164,42 +167,28 @@ writers_widen(SharedHold *hold, TimestampTz time)
 		pg_atomic_write_u64(&hold->greatest, time);
 }
 
+/* Appends a Holder for each of a writer's unexpired holds. */
 static List *
-merge_hold(List *holds, SharedHold *shared)
-{
-	Hold seen = {shared->stream, (int64) pg_atomic_read_u64(&shared->least),
-				 (int64) pg_atomic_read_u64(&shared->greatest)};
-	ListCell *cell;
-
-	if (seen.least > seen.greatest)
-		return holds;
-
-	foreach(cell, holds)
-	{
-		Hold *hold = lfirst(cell);
-
-		if (hold->stream == seen.stream)
-		{
-			hold->least = Min(hold->least, seen.least);
-			hold->greatest = Max(hold->greatest, seen.greatest);
-			return holds;
-		}
-	}
-	return lappend(holds, memcpy(palloc(sizeof(Hold)), &seen, sizeof(Hold)));
-}
-
-static List *
-merge_holds(List *holds, Writer *writer, TimestampTz now)
+add_holders(List *holders, Writer *writer, TimestampTz now)
 {
 	uint32 nholds = writer != NULL ? pg_atomic_read_u32(&writer->nholds) : 0;
 
 	pg_read_barrier();
 	for (uint32 i = 0; i < nholds; i++)
 	{
-		if (writer->holds[i].until > now)
-			holds = merge_hold(holds, &writer->holds[i]);
+		SharedHold *shared = &writer->holds[i];
+		Holder seen = {{shared->stream,
+						(int64) pg_atomic_read_u64(&shared->least),
+						(int64) pg_atomic_read_u64(&shared->greatest)},
+					   shared->until,
+					   writer->pid,
+					   writer->xid};
+
+		if (seen.until > now && seen.hold.least <= seen.hold.greatest)
+			holders = lappend(holders, memcpy(palloc(sizeof(Holder)), &seen,
+											  sizeof(Holder)));
 	}
-	return holds;
+	return holders;
 }
 
 static Writer *
@@ -211,18 +200,18 @@ prepared_slot(uint32 i)
 static bool
 still_holds(Writer *prepared, TimestampTz now)
 {
-	return merge_holds(NIL, prepared, now) != NIL &&
+	return add_holders(NIL, prepared, now) != NIL &&
 		   !TransactionIdDidAbort(prepared->xid);
 }
 
-/* Other transactions' unexpired holds, as one Hold per stream. */
+/* Other transactions' unexpired holds, as Holders. */
 List *
-writers_holds(TimestampTz now)
+writers_holders(TimestampTz now)
 {
-	List *holds = NIL;
+	List *holders = NIL;
 
 	for (uint32 i = 0; i < pg_atomic_read_u32(&writers->nused); i++)
-		holds = merge_holds(holds, neighbour(i), now);
+		holders = add_holders(holders, neighbour(i), now);
 
 	/* In this order, a hold that is moving is seen at least once. */
 	pg_read_barrier();
@@ -231,8 +220,40 @@ writers_holds(TimestampTz now)
 		Writer *prepared = prepared_slot(i);
 
 		if (prepared->database == MyDatabaseId && still_holds(prepared, now))
-			holds = merge_holds(holds, prepared, now);
+			holders = add_holders(holders, prepared, now);
 	}
+	return holders;
+}
+
+static List *
+merge_hold(List *holds, Hold *seen)
+{
+	ListCell *cell;
+
+	foreach(cell, holds)
+	{
+		Hold *hold = lfirst(cell);
+
+		if (hold->stream == seen->stream)
+		{
+			hold->least = Min(hold->least, seen->least);
+			hold->greatest = Max(hold->greatest, seen->greatest);
+			return holds;
+		}
+	}
+	return lappend(holds, seen);
+}
+
+/* The same, as one Hold per stream. */
+List *
+writers_holds(TimestampTz now)
+{
+	List *holders = writers_holders(now);
+	List *holds = NIL;
+	ListCell *cell;
+
+	foreach(cell, holders)
+		holds = merge_hold(holds, &((Holder *) lfirst(cell))->hold);
 	return holds;
 }
 

@@ -19,6 +19,15 @@ typedef struct Hold
 	TimestampTz greatest;
 } Hold;
 
+/* One transaction's hold. */
+typedef struct Holder
+{
+	Hold hold;
+	TimestampTz until;
+	pid_t pid; /* 0 once it is prepared */
+	TransactionId prepared;
+} Holder;
+
 typedef struct SharedHold SharedHold;
 
 extern void writers_request(void);
@@ -27,6 +36,7 @@ extern void writers_startup(void);
 extern SharedHold *writers_hold(int32 stream, TimestampTz until);
 extern void writers_widen(SharedHold *hold, TimestampTz time);
 extern List *writers_holds(TimestampTz now);
+extern List *writers_holders(TimestampTz now);
 
 extern void writers_prepare(int64 prepared_as);
 extern void writers_end_prepared(int64 prepared_as);
