@@ -375,3 +375,23 @@ def test_refresh_follows_a_chain_of_changed_sessions(db):
     db.sync()
     db.execute("SELECT streamwin.refresh('w', '2025-01-01 00:04:00+00', '2025-01-01 00:04:01+00')")
     assert db.assert_same(f"SELECT {COLUMNS} FROM w", SESSION_ORACLE) == 40
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_expired_results_are_neither_missed_nor_brought_back(db, kind):
+    spec, oracle = KINDS[kind]
+    kept = f"SELECT * FROM ({oracle}) o(s, e) WHERE e > {T0} + interval '930 s'"
+    make_stream(db)
+    make_window(db, "w", spec, options=REPAIR + ", keep_results => '1 min'")
+    insert(db, *[(s * 10, 1, 1) for s in range(100)])
+    db.sync()
+    wait_until(lambda: db.value("SELECT count(*) < 10 FROM w"), "the results to expire")
+    wait_until(lambda: db.value("SELECT count(*) < 12 FROM streamwin.window_tally"), "the tallies")
+    db.execute(f"ALTER TABLE w ADD CHECK (window_end > {T0} + interval '930 s')")
+
+    insert(db, (1, 1, 1), (961, 1, 1))
+    db.execute("UPDATE events SET v = 2 WHERE id IN (5, 97)")
+    db.sync()
+    db.execute("SELECT streamwin.refresh('w')")
+    assert db.rows("SELECT * FROM streamwin.verify('w')") == []
+    db.assert_same(f"SELECT {COLUMNS} FROM w_live", kept)

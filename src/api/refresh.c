@@ -80,11 +80,12 @@ owner_of(const CatalogRow *progress)
 static TimeRange
 final_range(const Refresh *refresh, const CatalogRow *progress)
 {
-	return (TimeRange){
-		refresh->range.from,
-		Min(refresh->range.to,
-			window_final_through(refresh->window,
-								 row_int(progress, "watermark")))};
+	TimestampTz watermark = row_int(progress, "watermark");
+
+	return (TimeRange){Max(refresh->range.from,
+						   window_expired_through(refresh->window, watermark)),
+					   Min(refresh->range.to,
+						   window_final_through(refresh->window, watermark))};
 }
 
 /*
@@ -274,13 +275,16 @@ report_difference(void *arg, Datum *values, bool *nulls, bool stored)
 }
 
 static void
-verify_partition(CatalogRow *progress, TimeRange range, ReturnSetInfo *result)
+verify_partition(const Window *window, CatalogRow *progress, TimeRange range,
+				 ReturnSetInfo *result)
 {
 	TimestampTz closed_through = row_int(progress, "watermark");
-	Recomputation job = {progress,
-						 {range.from, Min(range.to, closed_through)},
-						 NULL,
-						 Min(closed_through, DT_NOEND - 1)};
+	Recomputation job = {
+		progress,
+		{Max(range.from, window_expired_through(window, closed_through)),
+		 Min(range.to, closed_through)},
+		NULL,
+		Min(closed_through, DT_NOEND - 1)};
 	Report report = {result};
 	Sink *sink;
 
@@ -311,7 +315,7 @@ streamwin_verify(PG_FUNCTION_ARGS)
 
 	identity_assume(window, &saved);
 	foreach(cell, catalog_rows(WINDOW_PROGRESS, GetActiveSnapshot(), window->id))
-		verify_partition(lfirst(cell), range,
+		verify_partition(window, lfirst(cell), range,
 						 (ReturnSetInfo *) fcinfo->resultinfo);
 	identity_restore(&saved);
 	return 0;

@@ -91,4 +91,14 @@ extern bool window_lock_state(int32 id, int part, LOCKMODE mode, bool wait);
 extern void window_unlock_state(int32 id, int part, LOCKMODE mode);
 extern bool log_lock_trimming(LOCKMODE mode, bool wait);
 
+/* keep_results removes the windows that end by this; only final ones do. */
+static inline TimestampTz
+window_expired_through(const Window *window, TimestampTz watermark)
+{
+	if (window->keep_results == FOREVER)
+		return DT_NOBEGIN;
+	return time_minus(watermark,
+					  Max(window->keep_results, window->allowed_lateness));
+}
+
 #endif /* STREAMWIN_WINDOW_H */

@@ -55,6 +55,41 @@ repair_is_pending(const Engine *engine)
 	return pending;
 }
 
+/* Rows before this are only in windows whose results keep_results removes. */
+static TimestampTz
+expiry_horizon(Engine *engine, const CatalogRow *progress)
+{
+	Windower *windower = engine->windower;
+	TimestampTz time =
+		window_expired_through(engine->def, row_int(progress, "watermark"));
+	Extent extent;
+
+	if (TIMESTAMP_NOT_FINITE(time))
+		return DT_NOBEGIN;
+	extent_init(&extent, engine->def);
+	if (extent.gap > 0)
+		time = Min(time_minus(time, row_int(progress, "longest_window")),
+				   windower->methods->oldest_held(windower));
+	return extent_whole_buckets(&extent,
+								extent_of_windows(&extent,
+												  (TimeRange){time, DT_NOEND}))
+		.from;
+}
+
+/* Where there is no result to protect or repair, no bucket is needed. */
+void
+repair_forget_expired(Engine *engine, const CatalogRow *progress)
+{
+	TimeRange expired = {DT_NOBEGIN, engine->repairable ?
+										 expiry_horizon(engine, progress) :
+										 DT_NOBEGIN};
+
+	if (expired.to == DT_NOBEGIN)
+		return;
+	buckets_delete(WINDOW_TALLY, owner_of(engine), expired);
+	buckets_delete(WINDOW_REPAIR, owner_of(engine), expired);
+}
+
 static bool
 all_have_time_index(const Window *window, double *unindexed_rows)
 {
@@ -373,6 +408,7 @@ repair_run(Engine *engine, CatalogRow *progress, TimestampTz deadline)
 {
 	Turn turn = {engine, progress};
 
+	repair_forget_expired(engine, progress);
 	take_turn(&turn, deadline);
 
 	/* Replay would not repeat a patch. */

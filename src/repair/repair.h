@@ -57,6 +57,7 @@ extern void feed_range(Engine *engine, TimeRange range, RowCache *cache);
 /* queue.c */
 extern double repair_rows_per_job(const Window *window);
 extern bool repair_is_pending(const Engine *engine);
+extern void repair_forget_expired(Engine *engine, const CatalogRow *progress);
 extern void repair_everything(Engine *engine, CatalogRow *progress);
 extern bool repair_run(Engine *engine, CatalogRow *progress,
 					   TimestampTz deadline);

@@ -180,9 +180,7 @@ expiry_of_output(JobKind kind, int32 id)
 			"(event_time OPERATOR(pg_catalog.<) $1 OR event_time IS NULL AND watermark OPERATOR(pg_catalog.<) $1)",
 			window};
 	return (Expiry){
-		time_minus(watermark,
-				   Max(window->keep_results, window->allowed_lateness)),
-		NULL, "window_start",
+		window_expired_through(window, watermark), NULL, "window_start",
 		"window_start OPERATOR(pg_catalog.<=) $1 AND window_end OPERATOR(pg_catalog.<=) $1 AND is_closed",
 		window};
 }

@@ -219,6 +219,7 @@ checkpoint(Step *step)
 	{
 		report_activity("checkpointing", engine->def);
 		checkpoint_write(engine, step->progress);
+		repair_forget_expired(engine, step->progress);
 		row_set(step->progress, "checkpoint_duration",
 				Int64GetDatum(GetCurrentTimestamp() - started));
 	}
