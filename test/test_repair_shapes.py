@@ -395,3 +395,32 @@ def test_expired_results_are_neither_missed_nor_brought_back(db, kind):
     db.execute("SELECT streamwin.refresh('w')")
     assert db.rows("SELECT * FROM streamwin.verify('w')") == []
     db.assert_same(f"SELECT {COLUMNS} FROM w_live", kept)
+
+
+def test_sync_does_not_wait_for_later_repairs(db):
+    """The first window needs another repair before each one is over."""
+    make_stream(db)
+    make_window(db, "w", "tumble('10 s')")
+    insert(db, (1, 1, 100), (11, 1, 1), (21, 1, 1))
+    close_all(db)
+    db.execute("""
+        CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_sleep(0.03); RETURN NEW; END';
+        CREATE TRIGGER dawdle BEFORE INSERT ON w FOR EACH ROW EXECUTE FUNCTION dawdle()""")
+    done = threading.Event()
+
+    def keep_updating():
+        with db.another() as writer:
+            while not done.wait(0.002):
+                writer.execute("UPDATE events SET v = v + 1 WHERE id = 1")
+
+    writer = threading.Thread(target=keep_updating)
+    writer.start()
+    try:
+        wait_until(lambda: db.value("SELECT max(total) > 100 FROM w"), "the first repair")
+        db.execute("UPDATE events SET v = 2 WHERE id = 3")
+        db.execute("SELECT streamwin.sync('20 s')")
+        assert db.value("SELECT total FROM w ORDER BY window_start DESC LIMIT 1") == 2
+    finally:
+        done.set()
+        writer.join()

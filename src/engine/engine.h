@@ -59,6 +59,18 @@ typedef struct Feed
 	RowToJson json; /* set up for the first late row */
 } Feed;
 
+/*
+ * Repair sweeps over event time, so that new work cannot put old work off.  A
+ * finished sweep has dealt with all that was marked when it began.
+ */
+typedef struct RepairSweep
+{
+	bool begun;
+	int64 commit; /* the last that had been consumed then */
+	TimestampTz at;
+	int64 repaired_through; /* the commit of the last finished one */
+} RepairSweep;
+
 typedef struct Engine
 {
 	MemoryContext context;
@@ -81,6 +93,7 @@ typedef struct Engine
 	bool repairable;
 
 	RowTally *tally; /* where rows are counted for now, or NULL */
+	RepairSweep sweep;
 
 	/* For the caller to read and reset. */
 	bool changed; /* beyond moving the cursor and the time of day */

@@ -164,11 +164,12 @@ bucket_store(int64 owner, const Bucket *bucket)
 		row_add(row, "rows", bucket->rows);
 		catalog_store(row);
 	}
-	if (bucket->cause != REPAIR_NOT_NEEDED)
+	if (bucket->cause == REPAIR_NOT_NEEDED)
+		return;
+	row = bucket_row(WINDOW_REPAIR, owner, bucket->range);
+	if (bucket->cause > row_int(row, "cause"))
 	{
-		row = bucket_row(WINDOW_REPAIR, owner, bucket->range);
-		row_set(row, "cause",
-				Int64GetDatum(Max(row_int(row, "cause"), bucket->cause)));
+		row_set(row, "cause", Int64GetDatum(bucket->cause));
 		catalog_store(row);
 	}
 }

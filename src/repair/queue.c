@@ -30,6 +30,7 @@ typedef struct Turn
 {
 	Engine *engine;
 	CatalogRow *progress;
+	TimestampTz from; /* where the sweep has come to */
 	bool rebuilding;
 	double max_rows; /* of a job */
 	RowCache *cache;
@@ -119,7 +120,7 @@ repair_rows_per_job(const Window *window)
 }
 
 /*
- * The first marked buckets, up to a job's worth, or as many as share a window
+ * The next marked buckets, up to a job's worth, or as many as share a window
  * with the first.  Unless gaps are allowed, they are a run: no unmarked bucket
  * separates them, and they do not cross from final windows into open ones.
  */
@@ -138,7 +139,8 @@ next_marked(const Turn *turn, bool with_gaps, TimeRange *range)
 	TimestampTz reach;
 	double rows = 0;
 
-	bucket_scan_begin(&marked, WINDOW_REPAIR, NULL, owner, ALL_TIME);
+	bucket_scan_begin(&marked, WINDOW_REPAIR, NULL, owner,
+					  (TimeRange){turn->from, DT_NOEND});
 	bucket = bucket_scan_next(&marked);
 	if (bucket == NULL)
 	{
@@ -270,15 +272,15 @@ refuse_new_query(const Window *window, TimeRange lost)
 }
 
 static void
-mark_overlapping(const Recomputation *job, TimestampTz from, TimestampTz to)
+mark_overlapping(Turn *turn, const Recomputation *job, TimeRange range)
 {
-	int64 owner = owner_of(job->live);
+	int64 owner = owner_of(turn->engine);
 
-	if (from < to)
-		buckets_copy(owner, owner,
-					 extent_whole_buckets(&job->engine->tally->extent,
-										  (TimeRange){from, to}),
-					 REPAIR_FOR_LATE_ROW);
+	if (range.from >= range.to)
+		return;
+	range = extent_whole_buckets(&job->engine->tally->extent, range);
+	buckets_copy(owner, owner, range, REPAIR_FOR_LATE_ROW);
+	turn->from = Min(turn->from, range.from);
 }
 
 /* The job has been loaded, and has all its rows. */
@@ -301,8 +303,9 @@ finish_run(Turn *turn, Recomputation *job, TimeRange run)
 	run.to = all_open ? DT_NOEND : run.to;
 	late_mark_repaired(turn->engine->def, run);
 	buckets_delete(WINDOW_REPAIR, owner_of(turn->engine), run);
-	mark_overlapping(job, changed.from, job->range.from);
-	mark_overlapping(job, job->range.to, changed.to);
+	turn->from = run.to;
+	mark_overlapping(turn, job, (TimeRange){changed.from, job->range.from});
+	mark_overlapping(turn, job, (TimeRange){job->range.to, changed.to});
 }
 
 static void
@@ -406,10 +409,20 @@ take_turn(Turn *turn, TimestampTz deadline)
 bool
 repair_run(Engine *engine, CatalogRow *progress, TimestampTz deadline)
 {
-	Turn turn = {engine, progress};
+	RepairSweep *sweep = &engine->sweep;
+	Turn turn = {engine, progress, sweep->begun ? sweep->at : DT_NOBEGIN};
+	TimeRange rest;
 
+	if (!sweep->begun)
+		sweep->commit = engine->state->cursor.commit - 1;
 	repair_forget_expired(engine, progress);
 	take_turn(&turn, deadline);
+
+	turn.max_rows = 0;
+	sweep->at = turn.from;
+	sweep->begun = next_marked(&turn, false, &rest);
+	if (!sweep->begun)
+		sweep->repaired_through = sweep->commit;
 
 	/* Replay would not repeat a patch. */
 	if (turn.patched && !turn.replaced)
@@ -426,7 +439,7 @@ repair_everything(Engine *engine, CatalogRow *progress)
 {
 	TimestampTz final =
 		window_final_through(engine->def, row_int(progress, "watermark"));
-	Turn turn = {engine, progress, .rebuilding = true};
+	Turn turn = {engine, progress, DT_NOBEGIN, true};
 
 	buckets_copy(owner_of(engine), owner_of(engine),
 				 (TimeRange){DT_NOBEGIN, final}, REPAIR_FOR_CHANGE);

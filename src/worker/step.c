@@ -280,6 +280,8 @@ schedule_next_step(Step *step, int64 rows_written)
 
 	if (!engine->state->cursor.firing && !engine->needs_repair)
 		consumer->passed_commit = engine->state->cursor.commit - 1;
+	consumer->passed_commit =
+		Max(consumer->passed_commit, engine->sweep.repaired_through);
 	consumer->tick_at = engine_deadline(engine);
 	consumer->step_at =
 		Min(checkpoint_due(consumer), early_output_due(engine, step->progress));
