@@ -71,14 +71,13 @@ add(Accum *accum, Arena *arena, char **records, const Batch *batch)
 	if (nulls != NULL || accum->filter != NO_TERM)
 	{
 		uint16 *rows = palloc(batch->n * sizeof(uint16));
-		int n = select_rows(accum->filter != NO_TERM ?
-								&batch->terms[accum->filter] :
-								NULL,
-							nulls, batch->n, rows);
+		const Vector *filter =
+			accum->filter != NO_TERM ? &batch->terms[accum->filter] : NULL;
+		int n = select_rows(filter, nulls, batch->n, rows);
+		Vector targets = {(Datum *) records};
 
 		batch_keep(&args, rows, n);
-		records = (char **) vector_gather(&(Vector){(Datum *) records}, rows, n)
-					  .values;
+		records = (char **) vector_gather(&targets, rows, n).values;
 	}
 	accum->methods->add(accum, arena, records, args.terms, args.n);
 }

@@ -106,8 +106,11 @@ checkpoint_window(const Window *window, bool in_step)
 		PopActiveSnapshot();
 	}
 	foreach(cell, partitions)
-		checkpoint_write(((Partition *) lfirst(cell))->engine,
-						 ((Partition *) lfirst(cell))->progress);
+	{
+		Partition *partition = lfirst(cell);
+
+		checkpoint_write(partition->engine, partition->progress);
+	}
 	store_partitions(partitions);
 	identity_restore(&saved);
 }
@@ -189,8 +192,11 @@ rebuild(const Window *window)
 		pg_usleep(ALIGNMENT_RETRY_USECS);
 	}
 	foreach(cell, partitions)
-		repair_everything(((Partition *) lfirst(cell))->engine,
-						  ((Partition *) lfirst(cell))->progress);
+	{
+		Partition *partition = lfirst(cell);
+
+		repair_everything(partition->engine, partition->progress);
+	}
 	PopActiveSnapshot();
 	store_partitions(partitions);
 	identity_restore(&saved);
@@ -266,8 +272,9 @@ streamwin_alter_window(PG_FUNCTION_ARGS)
 
 	if (api_is_given(fcinfo, "query"))
 	{
-		window_replace_query(row, TextDatumGetCString(api_required(fcinfo,
-																   "query")));
+		Datum query = api_required(fcinfo, "query");
+
+		window_replace_query(row, TextDatumGetCString(query));
 		check_same_streams(window_from_row(row));
 	}
 	window = window_try_out(row);

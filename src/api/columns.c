@@ -126,12 +126,6 @@ refuse_change(const CatalogRow *stream, const char *column, const char *detail,
 			errdetail_internal("%s", detail), errhint("%s", hint));
 }
 
-static char *
-reader_name(const CatalogRow *reader)
-{
-	return window_load((int32) row_int(reader, "window_id"))->name;
-}
-
 /* The oldest version of a stream's options that a window could replay under. */
 static int32
 oldest_version_needed(const CatalogRow *reader)
@@ -174,7 +168,7 @@ forget_old_options(const CatalogRow *stream, List *readers, const char *name)
 				refuse_change(
 					stream, name,
 					psprintf("Window \"%s\" still needs earlier options of the stream, which name it.",
-							 reader_name(lfirst(reader))),
+							 window_reader_name(lfirst(reader))),
 					"Commit the change of options, and try again once the window has caught up and written a checkpoint.");
 		}
 		catalog_delete(lfirst(cell));
@@ -194,7 +188,7 @@ release_column(const CatalogRow *stream, int id, const char *name)
 	if (reader != NULL || named)
 		refuse_change(stream, name,
 					  reader != NULL ? psprintf("Window \"%s\" reads it.",
-												reader_name(reader)) :
+												window_reader_name(reader)) :
 									   "The stream's options name it.",
 					  "Drop the window, or drop or alter the stream, first.");
 	forget_old_options(stream, readers, name);

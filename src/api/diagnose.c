@@ -56,7 +56,7 @@ report_engines(FunctionCallInfo fcinfo, bool with_groups, EngineReport report)
 static TimestampTz
 next_end(Engine *engine)
 {
-	if (engine->def->kind > WINDOW_SESSION)
+	if (window_is_counted(engine->def))
 		return DT_NOEND;
 	engine_begin(engine, NULL);
 	return engine->windower->methods->emit_open(engine->windower, DT_NOBEGIN);

@@ -122,10 +122,11 @@ partitions_follow(Node *statement)
 			triggers_check(stream, table, statement);
 		if (attach != NULL &&
 			get_rel_relkind(table) == RELKIND_PARTITIONED_TABLE)
+		{
+			RangeVar *partition = castNode(PartitionCmd, attach->def)->name;
+
 			capture_partition(lfirst_oid(cell),
-							  RangeVarGetRelid(castNode(PartitionCmd,
-														attach->def)
-												   ->name,
-											   NoLock, false));
+							  RangeVarGetRelid(partition, NoLock, false));
+		}
 	}
 }

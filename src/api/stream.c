@@ -202,8 +202,7 @@ check_readers(const Stream *stream, const Stream *whole)
 			ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
 					errmsg("cannot stop capturing column \"%s\"", column->name),
 					errdetail("Window \"%s\" reads it.",
-							  window_load((int32) row_int(reader, "window_id"))
-								  ->name),
+							  window_reader_name(reader)),
 					errhint("Keep it in the columns option."));
 	}
 }
@@ -243,11 +242,12 @@ store_options(CatalogRow *options, Oid relid)
 		row_set_string(options, "source_column", whole->source_column->name);
 
 	foreach(cell, listed)
+	{
+		const char *name = lfirst(cell) != NULL ? lfirst(cell) : "";
+
 		needed =
-			bms_add_member(needed,
-						   stream_column_named(whole,
-											   lfirst(cell) ? lfirst(cell) : "")
-							   ->attnum);
+			bms_add_member(needed, stream_column_named(whole, name)->attnum);
+	}
 	foreach(cell, whole->columns)
 	{
 		StreamColumn *column = lfirst(cell);
@@ -341,16 +341,14 @@ streamwin_drop_stream(PG_FUNCTION_ARGS)
 void
 stream_require_unread(const CatalogRow *stream, const char *what)
 {
+	Oid relid = DatumGetObjectId(row_datum(stream, "relid"));
 	List *readers = windows_reading((int32) row_int(stream, "id"));
 
 	if (readers != NIL)
 		ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
 				errmsg("cannot drop %s \"%s\" because a window reads it", what,
-					   get_rel_name(DatumGetObjectId(row_datum(stream,
-															   "relid")))),
+					   get_rel_name(relid)),
 				errdetail("Window \"%s\" depends on it.",
-						  window_load((int32) row_int(linitial(readers),
-													  "window_id"))
-							  ->name),
+						  window_reader_name(linitial(readers))),
 				errhint("Drop that window first, with streamwin.drop_window."));
 }

@@ -115,13 +115,13 @@ wait_for_ticket(TimestampTz deadline)
 	while (!(answer = ask(&ticket)).done)
 	{
 		TimestampTz now = GetCurrentTimestamp();
+		long left =
+			TimestampDifferenceMilliseconds(now, Min(deadline,
+													 now + POLL_MSECS * 1000L));
 
 		if (now >= deadline)
 			report_timeout(answer);
-		if (ConditionVariableTimedSleep(&registry->synced,
-										TimestampDifferenceMilliseconds(
-											now, Min(deadline,
-													 now + POLL_MSECS * 1000L)),
+		if (ConditionVariableTimedSleep(&registry->synced, left,
 										PG_WAIT_EXTENSION))
 			check_own_locks(answer.blocked_on);
 	}
@@ -167,10 +167,8 @@ cascade_depth(const CatalogRow *stream)
 		return 0;
 	foreach(cell, catalog_rows(WINDOW_INPUT, NULL, row_int(stream, "upstream")))
 	{
-		int above =
-			cascade_depth(catalog_row(STREAM_DEF, NULL,
-									  row_int(lfirst(cell), "stream_id"),
-									  ANY_KEY));
+		int64 id = row_int(lfirst(cell), "stream_id");
+		int above = cascade_depth(catalog_row(STREAM_DEF, NULL, id, ANY_KEY));
 
 		depth = Max(depth, above);
 	}

@@ -164,9 +164,11 @@ types_follow(Node *statement)
 	AlterEnumStmt *alter_enum = (AlterEnumStmt *) statement;
 
 	if (IsA(statement, AlterEnumStmt) && alter_enum->oldVal != NULL)
-		check_type(typenameTypeId(NULL,
-								  makeTypeNameFromNameList(alter_enum
-															   ->typeName)));
+	{
+		TypeName *name = makeTypeNameFromNameList(alter_enum->typeName);
+
+		check_type(typenameTypeId(NULL, name));
+	}
 	if (ddl_commands(statement, AT_AddColumn) == NIL &&
 		ddl_commands(statement, AT_DropColumn) == NIL &&
 		ddl_commands(statement, AT_AlterColumnType) == NIL)

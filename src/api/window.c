@@ -125,9 +125,12 @@ complete_spec(CatalogRow *row, const Stream *stream)
 		row_set_string(row, "timezone", pg_get_timezone_name(stream->zone));
 	window = window_from_row(row);
 	if (!window_is_keyed(window) && row_isnull(row, "origin"))
-		row_set(row, "origin",
-				TimestampTzGetDatum(grid_default_origin(
-					window, zone_by_name(row_string(row, "timezone")))));
+	{
+		pg_tz *zone = zone_by_name(row_string(row, "timezone"));
+		TimestampTz origin = grid_default_origin(window, zone);
+
+		row_set(row, "origin", TimestampTzGetDatum(origin));
+	}
 }
 
 static void
@@ -137,16 +140,19 @@ normalize_expressions(CatalogRow *row, const Window *window)
 		stream_load(linitial_int(window->streams), CURRENT_VERSION)->relid;
 
 	if (window->key != NULL)
-		row_set_string(row, "key",
-					   expression_deparse(relid,
-										  expression_parse_list(relid, "key",
-																window->key)));
+	{
+		List *keys = expression_parse_list(relid, "key", window->key);
+
+		row_set_string(row, "key", expression_deparse(relid, keys));
+	}
 	if (window->fire_when != NULL)
+	{
+		Node *condition =
+			expression_parse(relid, "fire_when", window->fire_when, BOOLOID);
+
 		row_set_string(row, "fire_when",
-					   expression_deparse(relid,
-										  list_make1(expression_parse(
-											  relid, "fire_when",
-											  window->fire_when, BOOLOID))));
+					   expression_deparse(relid, list_make1(condition)));
+	}
 }
 
 /* The checks that need neither the query nor the streams. */
@@ -162,7 +168,7 @@ window_check_definition(CatalogRow *row)
 		refuse_option("key",
 					  "Only session, count and global windows have keys of their own.",
 					  "Use GROUP BY in the query.");
-	if (window->allowed_lateness > 0 && window->kind > WINDOW_SESSION)
+	if (window->allowed_lateness > 0 && window_is_counted(window))
 		refuse_option("allowed_lateness",
 					  "No row is late for a count or global window.",
 					  "Leave it out.");
@@ -208,7 +214,7 @@ bool
 window_can_be_shared(const QueryPlan *plan)
 {
 	/* To replace its stored rows, a worker must be able to tell them by key. */
-	bool replaces = plan->window->kind <= WINDOW_SESSION;
+	bool replaces = !window_is_counted(plan->window);
 	bool by_key = !replaces || plan->direct;
 
 	for (int k = 0; by_key && k < plan->nkeys; k++)
@@ -240,9 +246,12 @@ record_columns(const QueryPlan *plan)
 
 		for (int attnum = 0;
 			 (attnum = bms_next_member(input->columns, attnum)) > 0;)
-			ids[n++] =
-				Int32GetDatum(stream_column(input->stream, (AttrNumber) attnum)
-								  ->id);
+		{
+			StreamColumn *column =
+				stream_column(input->stream, (AttrNumber) attnum);
+
+			ids[n++] = Int32GetDatum(column->id);
+		}
 		row_set_array(row, "columns", ids, NULL, n);
 		catalog_store(row);
 		CacheInvalidateRelcacheByRelid(input->stream->relid);
@@ -276,6 +285,7 @@ streamwin_create_window(PG_FUNCTION_ARGS)
 	bool backfill = DatumGetBool(api_required(fcinfo, "backfill"));
 	CatalogRow *row;
 	Stream *stream;
+	const char *zone;
 	Window *window;
 
 	api_begin_change(fcinfo);
@@ -289,9 +299,8 @@ streamwin_create_window(PG_FUNCTION_ARGS)
 	window_create_relations(row, DatumGetTextPP(api_required(fcinfo, "name")),
 							TextDatumGetCString(api_required(fcinfo, "query")));
 	stream = register_inputs(row);
-	row_set_strings(row, "settings",
-					identity_current_settings(pg_get_timezone_name(stream
-																	   ->zone)));
+	zone = pg_get_timezone_name(stream->zone);
+	row_set_strings(row, "settings", identity_current_settings(zone));
 	complete_spec(row, stream);
 	window = window_try_out(row);
 

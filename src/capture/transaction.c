@@ -174,11 +174,13 @@ switch_batch(CapturedStream *stream, SegmentKind kind)
 	batch->kind = kind;
 	batch->builder = segment_builder_create(&stream->layout, kind);
 	if (kind == SEGMENT_ROWS && stream->time_position >= 0)
-		batch->hold = writers_hold(stream->def->id,
-								   time_plus(transaction->batches == NIL ?
-												 transaction->began :
-												 GetCurrentTimestamp(),
-											 stream->def->wait_for_writers));
+	{
+		TimestampTz since = transaction->batches == NIL ? transaction->began :
+														  GetCurrentTimestamp();
+		TimestampTz until = time_plus(since, stream->def->wait_for_writers);
+
+		batch->hold = writers_hold(stream->def->id, until);
+	}
 	transaction->batches = lappend(transaction->batches, batch);
 	MemoryContextSwitchTo(previous);
 	return batch;

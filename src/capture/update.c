@@ -56,7 +56,7 @@ refuse_update(const CapturedStream *stream, const StreamColumn *column,
 			errmsg("cannot update column \"%s\" of stream \"%s\"", column->name,
 				   stream->def->name),
 			errdetail("Window \"%s\" has already read it.",
-					  window_load((int32) row_int(reader, "window_id"))->name),
+					  window_reader_name(reader)),
 			errhint("To allow such updates, use streamwin.alter_stream with on_update => 'repair' or 'ignore'."));
 }
 

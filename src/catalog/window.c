@@ -207,7 +207,7 @@ window_repair_obstacle(const Window *window)
 {
 	ListCell *cell;
 
-	if (window->kind > WINDOW_SESSION)
+	if (window_is_counted(window))
 		return "it depends on the order in which rows arrived";
 	foreach(cell, window->streams)
 	{
@@ -279,6 +279,13 @@ window_reading_column(List *readers, int column_id)
 		}
 	}
 	return NULL;
+}
+
+/* The name of the window that one of those rows belongs to. */
+char *
+window_reader_name(const CatalogRow *reader)
+{
+	return window_load((int32) row_int(reader, "window_id"))->name;
 }
 
 /* Makes the workers reread the definitions once this transaction commits. */

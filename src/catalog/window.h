@@ -68,6 +68,13 @@ window_is_keyed(const Window *window)
 	return window->kind >= WINDOW_SESSION;
 }
 
+/* Does it take rows in order of arrival, so that none is late? */
+static inline bool
+window_is_counted(const Window *window)
+{
+	return window->kind == WINDOW_COUNT || window->kind == WINDOW_GLOBAL;
+}
+
 /* Windows that end by the time returned are final. */
 static inline TimestampTz
 window_final_through(const Window *window, TimestampTz watermark)
@@ -83,6 +90,7 @@ extern Window *window_load(int32 id);
 extern CatalogRow *window_row(Oid result);
 extern List *windows_reading(int32 stream);
 extern CatalogRow *window_reading_column(List *readers, int column_id);
+extern char *window_reader_name(const CatalogRow *reader);
 extern void windows_changed(void);
 
 extern bool window_lock(int32 id, LOCKMODE mode, bool wait);

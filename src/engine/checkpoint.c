@@ -90,6 +90,7 @@ note_final_rows(Engine *engine, CatalogRow *progress)
 	Windower *windower = engine->windower;
 	bool wanted = false;
 	TimestampTz held;
+	TimestampTz final;
 
 	for (int i = 0; i < engine->plan->ninputs; i++)
 		wanted |= engine->feeds[i].stream != NULL &&
@@ -98,11 +99,8 @@ note_final_rows(Engine *engine, CatalogRow *progress)
 	if (!wanted || !window_is_keyed(engine->def))
 		return;
 	held = windower->methods->oldest_held(windower);
-	row_set(progress, "final_before",
-			TimestampTzGetDatum(Min(held,
-									window_final_through(engine->def,
-														 engine->state->cursor
-															 .passed))));
+	final = window_final_through(engine->def, engine->state->cursor.passed);
+	row_set(progress, "final_before", TimestampTzGetDatum(Min(held, final)));
 }
 
 /* Replaces the checkpoint in a progress row. */

@@ -26,7 +26,7 @@ stalled_due(const Engine *engine, const CatalogRow *progress)
 	TimestampTz quiet_since =
 		Max(row_int(progress, "moved_at"), row_int(progress, "emitted_at"));
 
-	if (engine->def->kind == WINDOW_COUNT || engine->def->kind == WINDOW_GLOBAL)
+	if (window_is_counted(engine->def))
 		return DT_NOEND;
 	return Max(time_plus(quiet_since, engine->def->emit_when_stalled),
 			   row_int(progress, "unwritten_end"));

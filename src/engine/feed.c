@@ -31,12 +31,13 @@ prepare_marks(Feed *feed, MemoryContext step_context)
 {
 	Oid relid = feed->stream->relid;
 	Identity saved;
+	Node *mark;
 
 	identity_become(feed->owner, &saved);
+	mark = expression_parse(relid, "watermark", feed->stream->watermark,
+							TIMESTAMPTZOID);
 	feed->marks = program_create(relid, step_context);
-	program_term(feed->marks, (Expr *) expression_parse(relid, "watermark",
-														feed->stream->watermark,
-														TIMESTAMPTZOID));
+	program_term(feed->marks, (Expr *) mark);
 	program_prepare(feed->marks);
 	identity_restore(&saved);
 }

@@ -101,17 +101,16 @@ from_numeric(const TimeReader *reader, Datum count, TimestampTz *time)
 	Datum scale = NumericGetDatum(int64_div_fast_to_numeric(reader->unit, 3));
 	double estimate =
 		DatumGetFloat8(DirectFunctionCall1(numeric_float8_no_overflow, count));
-	Datum microseconds;
+	Datum floored;
+	int128 microseconds;
 
 	if (!(fabs(estimate * (double) reader->unit / NSECS_PER_USEC) < 9.2e18))
 		return false;
-	microseconds =
+	floored =
 		DirectFunctionCall1(numeric_floor,
 							DirectFunctionCall2(numeric_mul, count, scale));
-	return accept((int128) DatumGetInt64(DirectFunctionCall1(numeric_int8,
-															 microseconds)) +
-					  UNIX_EPOCH,
-				  time);
+	microseconds = DatumGetInt64(DirectFunctionCall1(numeric_int8, floored));
+	return accept(microseconds + UNIX_EPOCH, time);
 }
 
 /* Returns false if the value is infinite or out of range. */

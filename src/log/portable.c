@@ -177,13 +177,12 @@ read_range(StringInfo in, Oid typid)
 static void
 write_multirange(StringInfo out, MultirangeType *multirange)
 {
+	TypeCacheEntry *type = lookup_type_cache(MultirangeTypeGetOid(multirange),
+											 TYPECACHE_MULTIRANGE_INFO);
 	RangeType **ranges;
 	int32 n;
 
-	multirange_deserialize(lookup_type_cache(MultirangeTypeGetOid(multirange),
-											 TYPECACHE_MULTIRANGE_INFO)
-							   ->rngtype,
-						   multirange, &n, &ranges);
+	multirange_deserialize(type->rngtype, multirange, &n, &ranges);
 	pq_sendint32(out, n);
 	for (int i = 0; i < n; i++)
 		write_range(out, ranges[i]);

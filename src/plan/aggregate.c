@@ -106,20 +106,19 @@ roll_up(Call *call, const Accum *accum, Expr *column)
 	if (methods == &count_rows_kernel || methods == &count_values_kernel)
 	{
 		CoalesceExpr *count = makeNode(CoalesceExpr);
+		Expr *sum = aggregate_column(F_SUM_INT8, NUMERICOID, column);
 
 		count->coalescetype = INT8OID;
-		count->args =
-			list_make2(cast(aggregate_column(F_SUM_INT8, NUMERICOID, column),
-							INT8OID),
-					   int8_constant(0));
+		count->args = list_make2(cast(sum, INT8OID), int8_constant(0));
 		count->location = -1;
 		return (Expr *) count;
 	}
 	if (methods == &integer_sum_kernel || methods == &numeric_sum_kernel)
-		return cast(aggregate_column(type == INT8OID ? F_SUM_INT8 :
-													   F_SUM_NUMERIC,
-									 NUMERICOID, column),
-					type);
+	{
+		Oid sum = type == INT8OID ? F_SUM_INT8 : F_SUM_NUMERIC;
+
+		return cast(aggregate_column(sum, NUMERICOID, column), type);
+	}
 	if (methods == &float_sum_kernel)
 		return aggregate_column(F_SUM_FLOAT8, type, column);
 	if (accum->function == F_INTERVAL_PL)
@@ -155,10 +154,9 @@ accumulate_with(Call *call, const AccumMethods *methods, List *args, Oid type,
 	accum->aggref = call->aggref;
 	foreach(cell, args)
 	{
-		accum->args =
-			lappend_int(accum->args,
-						program_term(program,
-									 guarded_expression(guards, lfirst(cell))));
+		Expr *arg = guarded_expression(guards, lfirst(cell));
+
+		accum->args = lappend_int(accum->args, program_term(program, arg));
 		if (methods != &count_values_kernel)
 			row_type_add(&accum->arg_types, exprType(lfirst(cell)));
 	}

@@ -165,21 +165,17 @@ prepare_direct(Firing *firing)
 	TupleDesc desc =
 		BuildDescFromLists(groups->eref->colnames, groups->coltypes,
 						   groups->coltypmods, groups->colcollations);
+	Expr *having = expression_planner((Expr *) plan->query->jointree->quals);
+	TupleTableSlot *result =
+		MakeSingleTupleTableSlot(plan->output, &TTSOpsVirtual);
 
 	firing->context = CreateStandaloneExprContext();
 	firing->context->ecxt_scantuple =
 		ExecStoreAllNullTuple(MakeSingleTupleTableSlot(desc, &TTSOpsVirtual));
-	firing->having =
-		ExecInitQual(make_ands_implicit(expression_planner((Expr *) plan->query
-															   ->jointree
-															   ->quals)),
-					 NULL);
+	firing->having = ExecInitQual(make_ands_implicit(having), NULL);
 	firing->projection =
 		ExecBuildProjectionInfo((List *) expression_planner((Expr *) targets),
-								firing->context,
-								MakeSingleTupleTableSlot(plan->output,
-														 &TTSOpsVirtual),
-								NULL, desc);
+								firing->context, result, NULL, desc);
 }
 
 static void

@@ -224,10 +224,13 @@ jointree_conditions(Node *tree)
 	if (IsA(tree, RangeTblRef))
 		return NIL;
 	if (IsA(tree, JoinExpr))
-		return lappend(list_concat(jointree_conditions(((JoinExpr *) tree)->larg),
-								   jointree_conditions(((JoinExpr *) tree)
-														   ->rarg)),
-					   conjuncts(((JoinExpr *) tree)->quals));
+	{
+		JoinExpr *join = (JoinExpr *) tree;
+
+		clauses = list_concat(jointree_conditions(join->larg),
+							  jointree_conditions(join->rarg));
+		return lappend(clauses, conjuncts(join->quals));
+	}
 	foreach(cell, castNode(FromExpr, tree)->fromlist)
 		clauses = list_concat(clauses, jointree_conditions(lfirst(cell)));
 	return lappend(clauses, conjuncts(((FromExpr *) tree)->quals));

@@ -39,9 +39,11 @@ repair_require_readers_possible(const Window *window, const char *action)
 	foreach(cell, results != NULL ?
 					  windows_reading((int32) row_int(results, "id")) :
 					  NIL)
-		repair_require_possible(window_load((int32) row_int(lfirst(cell),
-															"window_id")),
-								action);
+	{
+		int32 reader = (int32) row_int(lfirst(cell), "window_id");
+
+		repair_require_possible(window_load(reader), action);
+	}
 }
 
 void

@@ -114,10 +114,11 @@ attach(void)
 
 	me = &writers->slots[MyProcNumber];
 	if (!OidIsValid(me->database))
-		pg_atomic_write_u32(&writers
-								 ->used[pg_atomic_fetch_add_u32(&writers->nused,
-																1)],
-							MyProcNumber + 1);
+	{
+		uint32 place = pg_atomic_fetch_add_u32(&writers->nused, 1);
+
+		pg_atomic_write_u32(&writers->used[place], MyProcNumber + 1);
+	}
 	me->database = MyDatabaseId;
 	me->pid = MyProcPid;
 	pg_memory_barrier();

@@ -147,7 +147,7 @@ row_to_jsonb_init(RowToJson *json, TupleDesc desc)
 Datum
 row_to_jsonb(RowToJson *json, Datum *values, bool *nulls)
 {
-	return FunctionCall1(&json->function,
-						 HeapTupleGetDatum(heap_form_tuple(json->desc, values,
-														   nulls)));
+	HeapTuple tuple = heap_form_tuple(json->desc, values, nulls);
+
+	return FunctionCall1(&json->function, HeapTupleGetDatum(tuple));
 }

@@ -71,7 +71,7 @@ sink_insert(Sink *sink, Datum *values, bool *nulls)
 	TimestampTz end = DatumGetTimestampTz(values[RESULT_END]);
 	int128 length = (int128) end - DatumGetTimestampTz(values[RESULT_START]);
 	bool corrects =
-		end <= sink->passed && sink->windower->def->kind <= WINDOW_SESSION;
+		end <= sink->passed && !window_is_counted(sink->windower->def);
 
 	if (sink->result == NULL)
 	{

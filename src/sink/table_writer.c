@@ -75,9 +75,12 @@ table_sql_columns(TupleDesc desc)
 	StringInfo list = makeStringInfo();
 
 	for (int i = 0; i < desc->natts; i++)
+	{
+		const char *name = NameStr(TupleDescAttr(desc, i)->attname);
+
 		appendStringInfo(list, "%s%s", i > 0 ? ", " : "",
-						 quote_identifier(NameStr(TupleDescAttr(desc, i)
-													  ->attname)));
+						 quote_identifier(name));
+	}
 	return list->data;
 }
 

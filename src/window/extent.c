@@ -51,17 +51,17 @@ extent_of_windows(const Extent *extent, TimeRange range)
 		return (TimeRange){time_minus(range.from, extent->gap), range.to};
 
 	if (!TIMESTAMP_NOT_FINITE(range.from))
-		range.from =
-			Min(range.from,
-				grid_time(grid,
-						  grid_window_start(grid,
-											grid_next_end(grid,
-														  grid_tick(grid,
-																	range.from)))));
+	{
+		Tick first_end = grid_next_end(grid, grid_tick(grid, range.from));
+		Tick start = grid_window_start(grid, first_end);
+
+		range.from = Min(range.from, grid_time(grid, start));
+	}
 	if (!TIMESTAMP_NOT_FINITE(range.to))
-		range.to =
-			Max(range.to,
-				grid_time(grid, grid_slice(grid, grid_tick(grid, range.to - 1))
-									.last_end));
+	{
+		SliceBounds last = grid_slice(grid, grid_tick(grid, range.to - 1));
+
+		range.to = Max(range.to, grid_time(grid, last.last_end));
+	}
 	return range;
 }

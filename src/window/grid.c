@@ -126,14 +126,11 @@ grid_default_origin(const Window *window, pg_tz *zone)
 {
 	int64 period =
 		window->kind == WINDOW_CUMULATE ? window->size : window->slide;
+	bool weekly = !window->months && period % USECS_PER_WEEK == 0;
 
 	if (window->zone == NULL)
 		return UNIX_EPOCH - next_transition(zone, GetCurrentTimestamp()).before;
-	return (TimestampTz) first_instant(zone,
-									   !window->months &&
-											   period % USECS_PER_WEEK == 0 ?
-										   FIRST_MONDAY :
-										   UNIX_EPOCH);
+	return (TimestampTz) first_instant(zone, weekly ? FIRST_MONDAY : UNIX_EPOCH);
 }
 
 void

@@ -39,10 +39,9 @@ typedef struct Span
 static Tick
 first_open_at(const Sliced *self, TimestampTz watermark)
 {
-	return grid_next_end(&self->grid,
-						 grid_tick(&self->grid,
-								   window_final_through(self->base.def,
-														watermark)));
+	TimestampTz final = window_final_through(self->base.def, watermark);
+
+	return grid_next_end(&self->grid, grid_tick(&self->grid, final));
 }
 
 static void
@@ -296,9 +295,9 @@ sliced_advance(Windower *windower, TimestampTz watermark)
 static Tick
 first_slice_needed_until(const Sliced *self)
 {
-	return grid_slice(&self->grid, tree_first_key(self->base.arena,
-												  self->base.state->by_time))
-		.last_end;
+	Tick first = tree_first_key(self->base.arena, self->base.state->by_time);
+
+	return grid_slice(&self->grid, first).last_end;
 }
 
 static void

@@ -81,10 +81,9 @@ bound_value(const Expiry *expiry, Oid *type)
 
 	/* Around a change of the clocks, local times are not in order. */
 	*type = TIMESTAMPOID;
-	return TimestampGetDatum(time + Min(utc_offset(stream->zone,
-												   time - USECS_PER_HOUR),
-										utc_offset(stream->zone,
-												   time + USECS_PER_HOUR)));
+	time += Min(utc_offset(stream->zone, time - USECS_PER_HOUR),
+				utc_offset(stream->zone, time + USECS_PER_HOUR));
+	return TimestampGetDatum(time);
 }
 
 /* The first column of a range partition's bound. */
@@ -121,10 +120,9 @@ expired_share(const Expiry *expiry, Oid relid, Oid parent)
 {
 	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
 	bool isnull;
-	PartitionBoundSpec *bounds =
-		stringToNode(TextDatumGetCString(SysCacheGetAttr(RELOID, tuple,
-														 Anum_pg_class_relpartbound,
-														 &isnull)));
+	Datum stored =
+		SysCacheGetAttr(RELOID, tuple, Anum_pg_class_relpartbound, &isnull);
+	PartitionBoundSpec *bounds = stringToNode(TextDatumGetCString(stored));
 	TimestampTz end;
 
 	ReleaseSysCache(tuple);

@@ -255,13 +255,15 @@ find_candidates(TimestampTz now, int *running, TimestampTz *next)
 		for (int i = 0; OidIsValid(database->id) && i < MAX_LANES; i++)
 		{
 			TimestampTz due = launch_due(&database->lanes[i]);
-			Candidate candidate = {database, i};
 
 			*running += database->lanes[i].launched;
 			if (due <= now)
-				candidates =
-					lappend(candidates, memcpy(palloc(sizeof(Candidate)),
-											   &candidate, sizeof(Candidate)));
+			{
+				Candidate *candidate = palloc(sizeof(Candidate));
+
+				*candidate = (Candidate){database, i};
+				candidates = lappend(candidates, candidate);
+			}
 			else
 				*next = Min(*next, due);
 		}

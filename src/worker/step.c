@@ -286,11 +286,13 @@ schedule_next_step(Step *step, int64 rows_written)
 	consumer->step_at =
 		Min(checkpoint_due(consumer), early_output_due(engine, step->progress));
 	consumer->backoff = consumer->retry_at = consumer->blocked_since = 0;
-	consumer->rest_until =
-		rate > 0 ? step->started + (Duration) Min((double) rows_written / rate *
-													  USECS_PER_SEC,
-												  1e15) :
-				   0;
+	consumer->rest_until = 0;
+	if (rate > 0)
+	{
+		double rest = (double) rows_written / rate * USECS_PER_SEC;
+
+		consumer->rest_until = step->started + (Duration) Min(rest, 1e15);
+	}
 
 	/* What follows consuming costs the same for a short step as for a long one. */
 	consumer->budget =

@@ -68,11 +68,10 @@ worker_sleep_until(TimestampTz time)
 {
 	TimestampTz now = GetCurrentTimestamp();
 
+	time = Min(time, now + USECS_PER_HOUR);
 	if (time > now)
 		WaitLatch(MyLatch, WL_LATCH_SET | WL_EXIT_ON_PM_DEATH | WL_TIMEOUT,
-				  TimestampDifferenceMilliseconds(now,
-												  Min(time,
-													  now + USECS_PER_HOUR)),
+				  TimestampDifferenceMilliseconds(now, time),
 				  PG_WAIT_EXTENSION);
 	ResetLatch(MyLatch);
 	CHECK_FOR_INTERRUPTS();
