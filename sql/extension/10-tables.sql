@@ -1,6 +1,7 @@
 \echo Use "CREATE EXTENSION streamwin" to load this file. \quit
 
 CREATE SCHEMA streamwin;
+COMMENT ON SCHEMA streamwin IS 'event-time windows over tables';
 GRANT USAGE ON SCHEMA streamwin TO PUBLIC;
 
 --
@@ -9,8 +10,11 @@ GRANT USAGE ON SCHEMA streamwin TO PUBLIC;
 --
 
 CREATE SEQUENCE streamwin.object_ids AS integer;
+COMMENT ON SEQUENCE streamwin.object_ids IS 'internal: the ids of streams and windows';
 CREATE SEQUENCE streamwin.blob_ids CACHE 64;
+COMMENT ON SEQUENCE streamwin.blob_ids IS 'internal: the ids of blobs';
 CREATE SEQUENCE streamwin.commit_numbers;
+COMMENT ON SEQUENCE streamwin.commit_numbers IS 'internal: the order of the log';
 SELECT pg_catalog.setval('streamwin.commit_numbers', 1);
 
 CREATE TABLE streamwin.stream_def (
@@ -21,6 +25,7 @@ CREATE TABLE streamwin.stream_def (
     column_names name[] NOT NULL,
     column_types regtype[] NOT NULL
 );
+COMMENT ON TABLE streamwin.stream_def IS 'internal: streams, and their columns by id';
 
 CREATE TABLE streamwin.stream_options (
     stream_id bigint,
@@ -44,11 +49,13 @@ CREATE TABLE streamwin.stream_options (
     keep_rows interval,
     PRIMARY KEY (stream_id, version)
 );
+COMMENT ON TABLE streamwin.stream_options IS 'internal: each version of a stream''s options';
 
 -- Not dumped, so that a restore captures and runs nothing until it is complete.
 CREATE TABLE streamwin.stream_attached (
     stream_id bigint PRIMARY KEY
 );
+COMMENT ON TABLE streamwin.stream_attached IS 'internal: the streams that capture rows';
 
 CREATE TABLE streamwin.window_def (
     id bigint PRIMARY KEY,
@@ -81,6 +88,7 @@ CREATE TABLE streamwin.window_def (
     backfill_record bytea NOT NULL,
     backfilled bigint[] NOT NULL
 );
+COMMENT ON TABLE streamwin.window_def IS 'internal: windows and their options';
 
 CREATE TABLE streamwin.window_input (
     window_id bigint,
@@ -88,6 +96,7 @@ CREATE TABLE streamwin.window_input (
     columns integer[],
     PRIMARY KEY (window_id, stream_id)
 );
+COMMENT ON TABLE streamwin.window_input IS 'internal: the streams and columns that each window reads';
 
 CREATE TABLE streamwin.window_progress (
     window_id bigint,
@@ -120,8 +129,8 @@ CREATE TABLE streamwin.window_progress (
     last_error text,
     PRIMARY KEY (window_id, part)
 ) WITH (fillfactor = 20, vacuum_truncate = off);
+COMMENT ON TABLE streamwin.window_progress IS 'internal: the position, checkpoint and counters of each partition of a window';
 
--- Rows by bucket of event time, and the buckets that await repair.
 CREATE TABLE streamwin.window_tally (
     owner bigint,
     from_time bigint,
@@ -129,6 +138,7 @@ CREATE TABLE streamwin.window_tally (
     rows bigint NOT NULL,
     PRIMARY KEY (owner, from_time)
 ) WITH (fillfactor = 90, vacuum_truncate = off);
+COMMENT ON TABLE streamwin.window_tally IS 'internal: rows by bucket of event time';
 
 CREATE TABLE streamwin.window_repair (
     owner bigint,
@@ -137,17 +147,20 @@ CREATE TABLE streamwin.window_repair (
     cause bigint NOT NULL,
     PRIMARY KEY (owner, from_time)
 ) WITH (vacuum_truncate = off);
+COMMENT ON TABLE streamwin.window_repair IS 'internal: the buckets that await repair';
 
 -- Truncation would take a lock that writers wait for.
 CREATE TABLE streamwin.log_commit (
     number bigint PRIMARY KEY,
     record bytea NOT NULL
 ) WITH (vacuum_truncate = off);
+COMMENT ON TABLE streamwin.log_commit IS 'internal: commit records';
 
 CREATE TABLE streamwin.log_prepared (
     number bigint PRIMARY KEY,
     record bytea NOT NULL
 ) WITH (vacuum_truncate = off);
+COMMENT ON TABLE streamwin.log_prepared IS 'internal: commit records of prepared transactions, until they are numbered';
 
 CREATE TABLE streamwin.blob_chunk (
     blob bigint,
@@ -156,6 +169,7 @@ CREATE TABLE streamwin.blob_chunk (
     data bytea NOT NULL,
     PRIMARY KEY (blob, number)
 ) WITH (vacuum_truncate = off, toast_tuple_target = 8160);
+COMMENT ON TABLE streamwin.blob_chunk IS 'internal: large transactions and checkpoints, a page at a time';
 ALTER TABLE streamwin.blob_chunk ALTER data SET STORAGE PLAIN;
 
 SELECT pg_catalog.pg_extension_config_dump('streamwin.object_ids', '');

@@ -20,7 +20,8 @@ RETURNS bigint IMMUTABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'streamwin_back
 COMMENT ON FUNCTION streamwin.backfill_rows IS 'internal: the rows that a window began with';
 
 CREATE VIEW streamwin.streams WITH (security_barrier) AS
-SELECT s.relid::text AS stream_name, o.time_column, o.time_unit, o.timezone, o.out_of_orderness,
+SELECT s.relid::text AS stream_name, o.time_column, pg_catalog.lower(o.time_unit) AS time_unit,
+       o.timezone, o.out_of_orderness,
        o.watermark, o.completeness, o.source_column, o.sources, o.idle_timeout, o.idle_advance,
        o.max_drift, o.max_lag, o.max_future, o.wait_for_writers, o.columns,
        pg_catalog.lower(o.on_update) AS on_update, o.keep_rows

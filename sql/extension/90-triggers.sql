@@ -32,5 +32,7 @@ COMMENT ON FUNCTION streamwin.after_drop IS 'internal: removes streams and windo
 
 CREATE EVENT TRIGGER streamwin_after_alter ON ddl_command_end EXECUTE FUNCTION streamwin.after_alter();
 ALTER EVENT TRIGGER streamwin_after_alter ENABLE ALWAYS;
+COMMENT ON EVENT TRIGGER streamwin_after_alter IS 'internal: follows or refuses DDL on streams and windows';
 CREATE EVENT TRIGGER streamwin_after_drop ON sql_drop EXECUTE FUNCTION streamwin.after_drop();
 ALTER EVENT TRIGGER streamwin_after_drop ENABLE ALWAYS;
+COMMENT ON EVENT TRIGGER streamwin_after_drop IS 'internal: removes streams and windows with their tables';

@@ -214,7 +214,7 @@ BEGIN ATOMIC
                   to_timestamp(round(number / per_second)), unit),
            format('SELECT streamwin.alter_stream(%L, time_unit => %L);', s.stream, unit)
     FROM (VALUES ('s', 1), ('ms', 1e3), ('us', 1e6), ('ns', 1e9)) units(unit, per_second)
-    WHERE unit <> lower((s.options).time_unit)
+    WHERE unit <> (s.options).time_unit
       AND number / per_second / extract(epoch FROM arrived) BETWEEN 0.5 AND 1.1;
 END;
 COMMENT ON FUNCTION streamwin.find_wrong_unit IS 'internal: the finding about a number that fits another time_unit';
@@ -245,7 +245,7 @@ BEGIN ATOMIC
     FROM streamwin.window_sightings(w.result) JOIN streamwin.watched_streams s USING (stream),
     LATERAL (SELECT * FROM streamwin.find_wrong_unit(
                  s, extract(epoch FROM event_time)
-                    * CASE lower((s.options).time_unit) WHEN 's' THEN 1 WHEN 'ms' THEN 1e3
+                    * CASE (s.options).time_unit WHEN 's' THEN 1 WHEN 'ms' THEN 1e3
                                                         WHEN 'us' THEN 1e6 WHEN 'ns' THEN 1e9 END, arrived)
              UNION ALL
              SELECT * FROM streamwin.find_wrong_zone(s, event_time, arrived)
