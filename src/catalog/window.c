@@ -66,19 +66,35 @@ check_overlap(const Window *window)
 				errhint("Use a smaller size, or windows further apart."));
 }
 
+/* For month-to-date by the day or hour, every month has the ticks of the
+ * longest. */
+static void
+subdivide_months(Window *window)
+{
+	if (USECS_PER_DAY % window->slide != 0)
+		refuse_spec(window, "Its step does not divide every month.",
+					"Use whole months, one day, or a step that divides a day.");
+	window->month = 31 * USECS_PER_DAY;
+	window->size *= window->month;
+}
+
 static void
 load_grid(Window *window, const CatalogRow *row)
 {
 	const char *slide = window->kind == WINDOW_CUMULATE ? "step" : "slide";
 	char *zone = row_string(row, "timezone");
+	bool months;
 	bool slide_months;
 
-	window->size = load_length(window, row, "size", "size", &window->months);
+	window->size = load_length(window, row, "size", "size", &months);
+	window->month = months ? 1 : 0;
 	window->slide = window->size;
 	if (window->kind != WINDOW_TUMBLE)
 	{
 		window->slide = load_length(window, row, "slide", slide, &slide_months);
-		if (slide_months != window->months)
+		if (window->kind == WINDOW_CUMULATE && months && !slide_months)
+			subdivide_months(window);
+		else if (slide_months != months)
 			refuse_spec(window,
 						psprintf("Only one of its size and %s is in months.",
 								 slide),
@@ -94,7 +110,7 @@ load_grid(Window *window, const CatalogRow *row)
 		refuse_spec(window, "Its origin is infinite.",
 					"Use the start of any one window.");
 	window->zone = zone != NULL ? zone_by_name(zone) : NULL;
-	if (!window->months && window->size <= USECS_PER_HOUR)
+	if (!months && window->size <= USECS_PER_HOUR)
 		window->zone = NULL;
 }
 

@@ -33,9 +33,9 @@ typedef struct Window
 	List *streams; /* their ids, ascending */
 
 	WindowKind kind;
-	int64 size;	 /* in microseconds, months or rows; a session's gap */
+	int64 size;	 /* in ticks (see window/grid.h) or rows; a session's gap */
 	int64 slide; /* in the same unit; a cumulate's step */
-	bool months;
+	int64 month; /* ticks in a month, or 0 if the size is not in months */
 	TimestampTz origin;
 	pg_tz *zone; /* NULL if the windows do not follow a wall clock */
 	Duration ttl;

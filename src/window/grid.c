@@ -117,6 +117,27 @@ months_until(const Grid *grid, Tick local)
 	return month_start(grid, months) <= local ? months : months - 1;
 }
 
+static Tick
+calendar_tick(const Grid *grid, Tick local)
+{
+	int64 months = months_until(grid, local);
+	Tick within = Min(local - month_start(grid, months), grid->month - 1);
+
+	return grid->origin + (Tick) months * grid->month + within;
+}
+
+static Tick
+calendar_time(const Grid *grid, Tick tick)
+{
+	Tick first = tick_floor(tick, grid->origin, grid->month);
+	Tick months = (first - grid->origin) / grid->month;
+	Tick start = month_start(grid, months);
+
+	if (tick == first)
+		return start;
+	return Min(start + (tick - first), month_start(grid, months + 1));
+}
+
 /*
  * Counts from 1970-01-01 on the zone's clock, and weeks from a Monday.  Windows
  * that never realign use the offset that the zone has now.
@@ -126,7 +147,7 @@ grid_default_origin(const Window *window, pg_tz *zone)
 {
 	int64 period =
 		window->kind == WINDOW_CUMULATE ? window->size : window->slide;
-	bool weekly = !window->months && period % USECS_PER_WEEK == 0;
+	bool weekly = window->month == 0 && period % USECS_PER_WEEK == 0;
 
 	if (window->zone == NULL)
 		return UNIX_EPOCH - next_transition(zone, GetCurrentTimestamp()).before;
@@ -139,7 +160,7 @@ grid_init(Grid *grid, const Window *window)
 	long offset;
 
 	*grid = (Grid){window->kind == WINDOW_CUMULATE,
-				   window->months,
+				   window->month,
 				   window->zone,
 				   window->size,
 				   window->slide,
@@ -147,14 +168,16 @@ grid_init(Grid *grid, const Window *window)
 	if (grid->zone == NULL)
 		return;
 
-	if (grid->months || !pg_get_timezone_offset(grid->zone, &offset))
+	if (grid->month != 0 || !pg_get_timezone_offset(grid->zone, &offset))
 		grid->origin += next_transition(grid->zone, grid->origin).before;
 	else
 		grid->zone = NULL; /* a zone without transitions needs no wall clock */
-	if (grid->months)
+	if (grid->month != 0)
 	{
 		grid->first_month = (Timestamp) grid->origin;
-		grid->origin = 0;
+
+		/* Divided months outrun time, so their ticks are centred to fit int64. */
+		grid->origin = grid->month > 1 ? grid->origin - END_TIMESTAMP / 2 : 0;
 	}
 }
 
@@ -167,14 +190,14 @@ grid_tick(const Grid *grid, TimestampTz time)
 	if (grid->zone == NULL || TIMESTAMP_NOT_FINITE(time))
 		return time;
 	local = wall_clock(grid->zone, time);
-	return grid->months ? months_until(grid, local) : (int64) local;
+	return (int64) (grid->month != 0 ? calendar_tick(grid, local) : local);
 }
 
 /* Infinite if it is out of range. */
 TimestampTz
 grid_time(const Grid *grid, Tick tick)
 {
-	Tick time = grid->months ? month_start(grid, tick) : tick;
+	Tick time = grid->month != 0 ? calendar_time(grid, tick) : tick;
 
 	if (grid->zone != NULL && time > MIN_TIMESTAMP - USECS_PER_DAY &&
 		time < END_TIMESTAMP + USECS_PER_DAY)

@@ -4,6 +4,9 @@
  *
  * All the arithmetic is done in ticks, on which windows are evenly spaced.  A
  * tick is a microsecond, a microsecond on a zone's wall clock, or a month.
+ * Where months are divided into steps, each has 31 days of wall-clock ticks,
+ * and those that it lacks are skipped like an hour in spring.
+ *
  * grid_time() maps ticks to instants and never goes back, and grid_tick() is
  * its inverse, so whatever a zone does, windows have no gaps or overlaps that
  * they would not have in UTC.
@@ -19,12 +22,12 @@ typedef int128 Tick;
 typedef struct Grid
 {
 	bool cumulative;
-	bool months;
+	int64 month; /* ticks in a month, or 0 without a calendar */
 	pg_tz *zone; /* NULL if ticks are instants */
 	int64 size;
 	int64 slide;
 	Tick origin;
-	Timestamp first_month; /* the local time of tick 0, with months */
+	Timestamp first_month; /* the local time of the origin, with months */
 } Grid;
 
 /* A stretch in which no window starts or ends. */
