@@ -209,7 +209,10 @@ def test_refresh_does_not_take_a_pending_update_for_a_removal(db):
     insert(db, (1, 1, 1), (2, 1, 2), (11, 1, 4))
     close_all(db)
     db.execute("SELECT streamwin.pause_window('w')")
-    db.execute("UPDATE events SET ts = ts + '10 s' WHERE v = 2")
+    move = "UPDATE events SET ts = ts + '10 s' WHERE v = 2"
+    with pytest.raises(psycopg.errors.ActiveSqlTransaction):
+        db.execute(f"{move}; SELECT streamwin.refresh('w', force => true)")
+    db.execute(move)
     db.execute("SELECT streamwin.refresh('w')")
     db.assert_same(f"SELECT {COLUMNS} FROM w", hop_oracle(10, 10))
     db.execute("SELECT streamwin.resume_window('w')")
@@ -301,7 +304,8 @@ def test_alter_and_refresh_among_writers_and_readers(db, kind):
             for query in (other, TOTALS):
                 db.execute("SELECT streamwin.alter_window('w', query => %s)", [query])
                 db.sync()
-            db.execute("SELECT streamwin.refresh('w'), streamwin.refresh('up')")
+            db.execute("SELECT streamwin.refresh('w')")
+            db.execute("SELECT streamwin.refresh('up')")
             db.end_worker()
     finally:
         done.set()

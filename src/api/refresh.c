@@ -56,6 +56,24 @@ requested_range(FunctionCallInfo fcinfo)
 	return range;
 }
 
+/* Rows that this transaction has moved or replaced look just like removed ones. */
+static void
+require_no_own_changes(const Window *window)
+{
+	ListCell *cell;
+
+	foreach(cell, window->streams)
+	{
+		if (capture_has_written(lfirst_int(cell), SEGMENT_RETRACTED))
+			ereport(
+				ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+				errmsg("cannot refresh window \"%s\" in a transaction that has changed its input",
+					   window->name),
+				errdetail("It could not tell changed rows from removed ones."),
+				errhint("Commit first.  The window then follows those changes by itself."));
+	}
+}
+
 static void
 refuse_loss(const Window *window, TimeRange lost)
 {
@@ -177,8 +195,12 @@ refresh_range(const Refresh *refresh, Recomputation job, TimeRange range)
 
 	job.range = range;
 	recompute_load(&job);
-	if (recompute_find_loss(&job, &lost) && !refresh->force)
-		refuse_loss(refresh->window, lost);
+	if (recompute_find_loss(&job, &lost))
+	{
+		require_no_own_changes(refresh->window);
+		if (!refresh->force)
+			refuse_loss(refresh->window, lost);
+	}
 	recompute_retally(&job, refresh->counts_agree);
 	changed = recompute_store(&job);
 	late_mark_repaired(refresh->window, range);
