@@ -301,7 +301,7 @@ finish_run(Turn *turn, Recomputation *job, TimeRange run)
 				TimestampTzGetDatum(DT_NOBEGIN));
 
 	run.to = all_open ? DT_NOEND : run.to;
-	late_mark_repaired(turn->engine->def, run);
+	late_mark_repaired(turn->engine->def, job->range);
 	buckets_delete(WINDOW_REPAIR, owner_of(turn->engine), run);
 	turn->from = run.to;
 	mark_overlapping(turn, job, (TimeRange){changed.from, job->range.from});

@@ -79,6 +79,18 @@ measure(Recomputation *job)
 	job->reaches_open = last_end > final_through(job);
 }
 
+/* An open session may have taken in final ones, whose results must then go. */
+static TimestampTz
+open_windows_start(const Recomputation *job)
+{
+	TimeRange open = {final_through(job), DT_NOEND};
+
+	if (job->engine->def->kind != WINDOW_SESSION)
+		return open.from;
+	return Min(open.from,
+			   sessions_overlapping(job->engine->windower, open).from);
+}
+
 /* The worker replaces its open sessions all together, or not at all. */
 static void
 measure_and_extend(Recomputation *job)
@@ -92,8 +104,8 @@ measure_and_extend(Recomputation *job)
 	job->end_limit = job->reaches_open ? DT_NOEND : final_through(job);
 	if (job->reaches_open && (sessions || job->range.to == DT_NOEND))
 	{
-		job->range =
-			(TimeRange){Min(job->range.from, final_through(job)), DT_NOEND};
+		job->range = (TimeRange){Min(job->range.from, open_windows_start(job)),
+								 DT_NOEND};
 		measure(job);
 		job->reaches_open = true;
 	}
