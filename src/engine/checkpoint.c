@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "engine/engine.h"
@@ -74,10 +75,15 @@ note_versions(const Engine *engine, CatalogRow *progress)
 {
 	int n = engine->plan->ninputs;
 	Datum *versions = palloc(n * sizeof(Datum));
+	MemoryContext previous;
 
 	for (int i = 0; i < n; i++)
 		versions[i] = Int32GetDatum(engine->state->versions[i]);
+
+	/* The row can outlive the caller's context. */
+	previous = MemoryContextSwitchTo(GetMemoryChunkContext(progress));
 	row_set_array(progress, "checkpoint_versions", versions, NULL, n);
+	MemoryContextSwitchTo(previous);
 }
 
 /*
