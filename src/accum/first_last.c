@@ -11,7 +11,6 @@
 
 #include "utils/builtins.h"
 #include "utils/datum.h"
-#include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
 #include "accum/accum.h"

@@ -12,9 +12,7 @@
 #include "catalog/pg_class.h"
 #include "executor/spi.h"
 #include "funcapi.h"
-#include "nodes/nodeFuncs.h"
 #include "storage/lmgr.h"
-#include "tcop/utility.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 

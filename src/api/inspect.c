@@ -9,7 +9,6 @@
 #include "access/xlog.h"
 #include "catalog/pg_authid.h"
 #include "funcapi.h"
-#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"

@@ -10,7 +10,6 @@
 #include "catalog/pg_depend.h"
 #include "catalog/pg_rewrite.h"
 #include "commands/tablecmds.h"
-#include "commands/trigger.h"
 #include "nodes/makefuncs.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"

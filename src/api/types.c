@@ -15,7 +15,6 @@
 #include "utils/typcache.h"
 
 #include "api/ddl.h"
-#include "catalog/expression.h"
 #include "plan/plan.h"
 
 static bool

@@ -6,7 +6,6 @@
 
 #include "access/relation.h"
 #include "catalog/pg_type.h"
-#include "parser/scansup.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/inval.h"

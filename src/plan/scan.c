@@ -12,7 +12,6 @@
 #include "executor/executor.h"
 #include "funcapi.h"
 #include "nodes/extensible.h"
-#include "nodes/makefuncs.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/paths.h"

@@ -12,7 +12,6 @@
 #include "access/xact.h"
 #include "pgstat.h"
 #include "storage/lmgr.h"
-#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
