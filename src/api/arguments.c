@@ -228,8 +228,7 @@ api_window_to_read(Oid result)
 	CatalogRow *row = window_row(result);
 
 	if (row != NULL)
-		LockRelationOid(DatumGetObjectId(row_datum(row, "query")),
-						AccessShareLock);
+		LockRelationOid(row_relid(row, "query"), AccessShareLock);
 	return window_from_row(api_window(result, NoLock));
 }
 

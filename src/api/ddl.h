@@ -11,12 +11,6 @@
 
 #include "api/api.h"
 
-static inline Oid
-row_relid(const CatalogRow *row, const char *column)
-{
-	return DatumGetObjectId(row_datum(row, column));
-}
-
 /* alter.c */
 extern bool ddl_has_locked(Oid relid);
 extern Oid ddl_target(Node *statement);

@@ -198,9 +198,9 @@ set_comment(Oid relid, const char *column, const char *comment)
 static void
 describe_relations(const CatalogRow *window)
 {
-	Oid result = DatumGetObjectId(row_datum(window, "result"));
-	Oid late = DatumGetObjectId(row_datum(window, "late"));
-	Oid live = DatumGetObjectId(row_datum(window, "live"));
+	Oid result = row_relid(window, "result");
+	Oid late = row_relid(window, "late");
+	Oid live = row_relid(window, "live");
 	ListCell *cell;
 
 	set_comment(result, NULL,

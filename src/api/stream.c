@@ -317,7 +317,7 @@ streamwin_alter_stream(PG_FUNCTION_ARGS)
 void
 stream_remove(CatalogRow *stream)
 {
-	Oid relid = DatumGetObjectId(row_datum(stream, "relid"));
+	Oid relid = row_relid(stream, "relid");
 
 	stream_unregister(stream);
 	windows_changed();
@@ -340,7 +340,7 @@ streamwin_drop_stream(PG_FUNCTION_ARGS)
 void
 stream_require_unread(const CatalogRow *stream, const char *what)
 {
-	Oid relid = DatumGetObjectId(row_datum(stream, "relid"));
+	Oid relid = row_relid(stream, "relid");
 	List *readers = windows_reading((int32) row_int(stream, "id"));
 
 	if (readers != NIL)

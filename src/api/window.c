@@ -90,7 +90,7 @@ register_inputs(const CatalogRow *window)
 	List *relations;
 	ListCell *cell;
 
-	plan_read_query(DatumGetObjectId(row_datum(window, "query")), &relations);
+	plan_read_query(row_relid(window, "query"), &relations);
 	foreach(cell, relations)
 	{
 		Oid relid = lfirst_oid(cell);
@@ -338,8 +338,7 @@ drop_relation(const CatalogRow *window, const char *column,
 {
 	ObjectAddress address;
 
-	ObjectAddressSet(address, RelationRelationId,
-					 DatumGetObjectId(row_datum(window, column)));
+	ObjectAddressSet(address, RelationRelationId, row_relid(window, column));
 	if (get_rel_name(address.objectId) != NULL)
 		performDeletion(&address, behavior, 0);
 }
@@ -350,8 +349,7 @@ release_input(CatalogRow *input)
 {
 	int32 id = (int32) row_int(input, "stream_id");
 	CatalogRow *stream = catalog_row(STREAM_DEF, NULL, id, ANY_KEY);
-	Oid relid = stream != NULL ? DatumGetObjectId(row_datum(stream, "relid")) :
-								 InvalidOid;
+	Oid relid = stream != NULL ? row_relid(stream, "relid") : InvalidOid;
 
 	catalog_delete(input);
 	if (get_rel_name(relid) == NULL)
@@ -391,7 +389,7 @@ streamwin_drop_window(PG_FUNCTION_ARGS)
 {
 	bool drop_tables = DatumGetBool(api_required(fcinfo, "drop_tables"));
 	CatalogRow *row = api_window_to_change(fcinfo);
-	Oid result = DatumGetObjectId(row_datum(row, "result"));
+	Oid result = row_relid(row, "result");
 	CatalogRow *stream = stream_row(result);
 
 	if (stream != NULL)
@@ -399,6 +397,6 @@ streamwin_drop_window(PG_FUNCTION_ARGS)
 	window_remove(row, DROP_RESTRICT);
 	if (drop_tables)
 		api_execute("DROP TABLE %s, %s", table_sql_name(result),
-					table_sql_name(DatumGetObjectId(row_datum(row, "late"))));
+					table_sql_name(row_relid(row, "late")));
 	PG_RETURN_VOID();
 }

@@ -65,6 +65,12 @@ row_int(const CatalogRow *row, const char *column)
 	return DatumGetInt64(row_datum(row, column));
 }
 
+Oid
+row_relid(const CatalogRow *row, const char *column)
+{
+	return DatumGetObjectId(row_datum(row, column));
+}
+
 /* For text and name columns. */
 char *
 row_string(const CatalogRow *row, const char *column)

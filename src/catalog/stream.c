@@ -54,7 +54,7 @@ stream_set_attached(const CatalogRow *stream, bool attached)
 		catalog_store(row);
 	else
 		catalog_delete_all(STREAM_ATTACHED, row_int(stream, "id"));
-	CacheInvalidateRelcacheByRelid(DatumGetObjectId(row_datum(stream, "relid")));
+	CacheInvalidateRelcacheByRelid(row_relid(stream, "relid"));
 	windows_changed();
 }
 
@@ -276,7 +276,7 @@ load(const CatalogRow *row, int32 version)
 	stream->id = (int32) row_int(row, "id");
 	stream->version =
 		version != CURRENT_VERSION ? version : (int32) row_int(row, "version");
-	stream->relid = DatumGetObjectId(row_datum(row, "relid"));
+	stream->relid = row_relid(row, "relid");
 	stream->name = get_rel_name(stream->relid);
 	stream->upstream = (int32) row_int(row, "upstream");
 	stream->columns = load_columns(row, stream->relid);
@@ -316,8 +316,7 @@ stream_find(Oid relid)
 bool
 stream_reconcile_columns(CatalogRow *stream)
 {
-	Relation rel = relation_open(DatumGetObjectId(row_datum(stream, "relid")),
-								 AccessShareLock);
+	Relation rel = relation_open(row_relid(stream, "relid"), AccessShareLock);
 	TupleDesc desc = RelationGetDescr(rel);
 	List *names = row_strings(stream, "column_names");
 	Datum *old_types;
@@ -392,7 +391,7 @@ stream_register(Oid relid, int32 upstream)
 void
 stream_unregister(CatalogRow *stream)
 {
-	Oid relid = DatumGetObjectId(row_datum(stream, "relid"));
+	Oid relid = row_relid(stream, "relid");
 
 	catalog_delete_all(STREAM_OPTIONS, row_int(stream, "id"));
 	catalog_delete_all(STREAM_ATTACHED, row_int(stream, "id"));

@@ -87,6 +87,7 @@ extern void catalog_delete_all(CatalogTable table, int64 key);
 extern bool row_isnull(const CatalogRow *row, const char *column);
 extern Datum row_datum(const CatalogRow *row, const char *column);
 extern int64 row_int(const CatalogRow *row, const char *column);
+extern Oid row_relid(const CatalogRow *row, const char *column);
 extern char *row_string(const CatalogRow *row, const char *column);
 extern List *row_strings(const CatalogRow *row, const char *column);
 extern int row_array(const CatalogRow *row, const char *column, Datum **items,

@@ -183,10 +183,10 @@ window_from_row(const CatalogRow *row)
 	ListCell *cell;
 
 	window->id = (int32) row_int(row, "id");
-	window->result = DatumGetObjectId(row_datum(row, "result"));
-	window->late = DatumGetObjectId(row_datum(row, "late"));
-	window->live = DatumGetObjectId(row_datum(row, "live"));
-	window->query = DatumGetObjectId(row_datum(row, "query"));
+	window->result = row_relid(row, "result");
+	window->late = row_relid(row, "late");
+	window->live = row_relid(row, "live");
+	window->query = row_relid(row, "query");
 	window->name = get_rel_name(window->result);
 	foreach(cell, catalog_rows(WINDOW_INPUT, NULL, window->id))
 		window->streams = lappend_int(window->streams,

@@ -81,7 +81,7 @@ begin_pass(void *arg)
 
 		if (!row_isnull(stream_options_row(row), "keep_rows"))
 			add_job(JOB_ROWS, (int32) row_int(row, "id"),
-					DatumGetObjectId(row_datum(row, "relid")));
+					row_relid(row, "relid"));
 	}
 	foreach(cell, catalog_rows(WINDOW_DEF, NULL, ANY_KEY))
 	{
@@ -90,8 +90,8 @@ begin_pass(void *arg)
 
 		if (row_isnull(row, "keep_results"))
 			continue;
-		add_job(JOB_RESULTS, id, DatumGetObjectId(row_datum(row, "result")));
-		add_job(JOB_LATE_ROWS, id, DatumGetObjectId(row_datum(row, "late")));
+		add_job(JOB_RESULTS, id, row_relid(row, "result"));
+		add_job(JOB_LATE_ROWS, id, row_relid(row, "late"));
 	}
 	unused = jobs == NIL;
 	worker_commit();
