@@ -265,6 +265,20 @@ def test_max_emit_rate_paces_repair(db):
     assert db.value("SELECT count(*) FROM w") == 10
 
 
+def test_refresh_ahead_of_the_worker_shows_no_session_twice(db):
+    make_stream(db)
+    make_window(db, "w", "session('5 s')")
+    insert(db, (0, 1, 1), (4, 1, 2), (8, 1, 4), (12, 1, 8))
+    db.sync()
+    db.execute("SELECT streamwin.pause_window('w')")
+    db.execute("UPDATE events SET k = 2 WHERE v = 2")
+    db.execute("SELECT streamwin.refresh('w')")
+    assert db.value("SELECT sum(total) FROM w_live") == 15
+    db.execute("SELECT streamwin.resume_window('w')")
+    db.sync()
+    db.assert_same(f"SELECT {COLUMNS} FROM w_live", KINDS["session"][1])
+
+
 @pytest.mark.parametrize("kind", ["hop", "session"])
 def test_alter_and_refresh_among_writers_and_readers(db, kind):
     spec, oracle = KINDS[kind]
@@ -272,7 +286,6 @@ def test_alter_and_refresh_among_writers_and_readers(db, kind):
     make_window(db, "w", spec, options=REPAIR)
     make_window(db, "up", "tumble('1 min')", "SELECT sum(total) AS total FROM w")
     done = threading.Event()
-    refreshing = threading.Event()
     errors = []
 
     def repeat(action):
@@ -289,9 +302,7 @@ def test_alter_and_refresh_among_writers_and_readers(db, kind):
 
     def read(connection, *_):
         repeats = "SELECT FROM w_live GROUP BY window_start, k HAVING count(*) > 1"
-        found = connection.rows(repeats)
-        if kind != "session" or not refreshing.is_set():
-            errors.extend(found)
+        errors.extend(connection.rows(repeats))
 
     threads = [
         threading.Thread(target=repeat, args=[action])
@@ -309,8 +320,6 @@ def test_alter_and_refresh_among_writers_and_readers(db, kind):
                 db.sync()
             db.end_worker()
 
-        # A refresh can be ahead of the open sessions, until the worker has caught up.
-        refreshing.set()
         for name in ("w", "up") * 4:
             db.execute("SELECT streamwin.refresh(%s)", [name])
             db.sync()

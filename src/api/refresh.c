@@ -212,6 +212,28 @@ refresh_range(const Refresh *refresh, Recomputation job, TimeRange range)
 	return changed;
 }
 
+/*
+ * While the worker has changes to follow, a session that is final in the table
+ * can still be open in its state.  Writing that one would show it twice, so all
+ * from the first open session on is left to the worker.
+ */
+static void
+stop_at_open_sessions(const Refresh *refresh, Recomputation *job)
+{
+	Engine *engine = engine_snapshot(job->progress, true);
+	TimeRange open = sessions_overlapping(engine->windower, ALL_TIME);
+
+	if (open.from < job->end_limit &&
+		(engine_backlog(refresh->window, job->progress) > 0 ||
+		 repair_is_pending(engine)))
+	{
+		job->end_limit = open.from;
+		if (refresh->range.to > open.from)
+			hand_over_sessions(refresh->window, job);
+	}
+	MemoryContextDelete(engine->context);
+}
+
 /* The range grows, in both directions, by the sessions that change at its ends. */
 static void
 refresh_partition(Refresh *refresh, CatalogRow *progress)
@@ -223,6 +245,10 @@ refresh_partition(Refresh *refresh, CatalogRow *progress)
 		.end_limit =
 			window_final_through(window, row_int(progress, "watermark")),
 		.backlog = tally_backlog(window, progress)};
+
+	if (window->kind == WINDOW_SESSION)
+		stop_at_open_sessions(refresh, &job);
+	all.to = Min(all.to, job.end_limit);
 
 	for (TimeRange part = all; part.from < all.to;
 		 part = (TimeRange){part.to, all.to})
