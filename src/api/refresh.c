@@ -214,18 +214,19 @@ refresh_range(const Refresh *refresh, Recomputation job, TimeRange range)
 
 /*
  * While the worker has changes to follow, a session that is final in the table
- * can still be open in its state.  Writing that one would show it twice, so all
- * from the first open session on is left to the worker.
+ * can be open in its state, now or once it reads on.  Writing that one would
+ * show it twice, so all from the first such session on is left to the worker.
  */
 static void
 stop_at_open_sessions(const Refresh *refresh, Recomputation *job)
 {
 	Engine *engine = engine_snapshot(job->progress, true);
-	TimeRange open = sessions_overlapping(engine->windower, ALL_TIME);
+	TimeRange unread = tally_span(job->backlog);
+	TimeRange open =
+		range_hull(unread, sessions_overlapping(engine->windower, ALL_TIME));
 
 	if (open.from < job->end_limit &&
-		(engine_backlog(refresh->window, job->progress) > 0 ||
-		 repair_is_pending(engine)))
+		(unread.from < unread.to || repair_is_pending(engine)))
 	{
 		job->end_limit = open.from;
 		if (refresh->range.to > open.from)

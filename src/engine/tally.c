@@ -128,6 +128,20 @@ tally_rows(const RowTally *tally, TimestampTz bucket_start)
 	return bucket != NULL ? bucket->rows : 0;
 }
 
+/* From the first to the last bucket that it has touched. */
+TimeRange
+tally_span(const RowTally *tally)
+{
+	TimeRange span = EMPTY_RANGE;
+	HASH_SEQ_STATUS status;
+	Bucket *bucket;
+
+	hash_seq_init(&status, tally->buckets);
+	while ((bucket = hash_seq_search(&status)) != NULL)
+		span = range_hull(span, bucket->range);
+	return span;
+}
+
 /* Each partition of a window keeps its own buckets, as of its own position. */
 int64
 bucket_owner(int32 window_id, uint32 part)

@@ -53,6 +53,7 @@ extern RowTally *tally_create(const Window *window);
 extern void tally_count(RowTally *tally, const Vector *times, int n, int change);
 extern void tally_add(RowTally *tally, TimestampTz time, int64 rows);
 extern void tally_mark(RowTally *tally, TimestampTz time, RepairCause cause);
+extern TimeRange tally_span(const RowTally *tally);
 extern int64 tally_rows(const RowTally *tally, TimestampTz bucket_start);
 extern bool tally_store(const RowTally *tally, int64 owner);
 
