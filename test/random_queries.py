@@ -43,7 +43,11 @@ VIEWS = {
 }
 
 TYPES = """
-    CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+    DO $$ BEGIN
+        CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+    EXCEPTION WHEN feature_not_supported THEN -- a server built without ICU
+        CREATE COLLATION blind FROM "C";
+    END $$;
     CREATE TYPE mood AS ENUM ('sad', 'fine', 'glad');
     CREATE TYPE pair AS (x int, y text);
     CREATE DOMAIN positive AS int CHECK (VALUE > 0);

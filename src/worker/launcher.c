@@ -323,7 +323,10 @@ launch_workers(void)
 	reap_workers(now);
 	recycle_slots(connectable);
 	candidates = find_candidates(now, &running, &next);
-	for (; candidates != NIL && running < max_workers &&
+
+	/* A worker that has left its lane counts until its process is gone. */
+	for (; candidates != NIL &&
+		   Max(running, list_length(launches)) < max_workers &&
 		   launch_worker(linitial(candidates), now);
 		 running++)
 		candidates = list_delete_first(candidates);
