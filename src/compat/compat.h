@@ -7,6 +7,7 @@
 #ifndef STREAMWIN_COMPAT_H
 #define STREAMWIN_COMPAT_H
 
+#include "access/nbtree.h"
 #include "executor/executor.h"
 #include "fmgr.h"
 #include "miscadmin.h"
@@ -46,6 +47,14 @@
 #define ExecInsertIndexTuples(rel, slot, estate, update, nodup, conflict, \
 							  arbiters, summarizing) \
 	ExecInsertIndexTuples(rel, slot, estate, update, nodup, conflict, arbiters)
+#endif
+
+#if PG_VERSION_NUM < 160000
+#define _bt_search(index, table, key, buffer, access) \
+	_bt_search(index, key, buffer, access, NULL)
+#elif PG_VERSION_NUM < 170000
+#define _bt_search(index, table, key, buffer, access) \
+	_bt_search(index, table, key, buffer, access, NULL)
 #endif
 
 #if PG_VERSION_NUM < 170000

@@ -18,6 +18,7 @@
 #include "utils/tuplestore.h"
 
 #include "compat/compat.h"
+#include "sink/run_index.h"
 #include "sink/table_writer.h"
 
 #define MAX_BUFFERED_ROWS 512
@@ -35,6 +36,7 @@ struct TableWriter
 
 	EState *estate; /* the rest only for direct writes */
 	ResultRelInfo *info;
+	List *run_indexes; /* their positions in info */
 	TupleDesc table_desc;
 	MemoryContext rows_context;
 	TupleTableSlot *slots[MAX_BUFFERED_ROWS];
@@ -102,6 +104,23 @@ open_store(TableWriter *writer)
 	MemoryContextSwitchTo(previous);
 }
 
+/* The executor passes over an index that is not ready; those are ours to fill. */
+static void
+open_indexes(TableWriter *writer)
+{
+	ResultRelInfo *info = writer->info;
+
+	ExecOpenIndices(info, false);
+	for (int i = 0; i < info->ri_NumIndices; i++)
+	{
+		if (!run_index_is_possible(writer->rel, info->ri_IndexRelationDescs[i],
+								   info->ri_IndexRelationInfo[i]))
+			continue;
+		info->ri_IndexRelationInfo[i]->ii_ReadyForInserts = false;
+		writer->run_indexes = lappend_int(writer->run_indexes, i);
+	}
+}
+
 /* desc describes the rows that will be added. */
 TableWriter *
 table_writer_open(Oid relid, TupleDesc desc)
@@ -121,7 +140,7 @@ table_writer_open(Oid relid, TupleDesc desc)
 	writer->estate = CreateExecutorState();
 	writer->info = makeNode(ResultRelInfo);
 	InitResultRelInfo(writer->info, writer->rel, 0, NULL, 0);
-	ExecOpenIndices(writer->info, false);
+	open_indexes(writer);
 	writer->table_desc = CreateTupleDescCopy(RelationGetDescr(writer->rel));
 	writer->rows_context =
 		GenerationContextCreate(CurrentMemoryContext, "streamwin output",
@@ -177,13 +196,21 @@ insert_directly(TableWriter *writer)
 {
 	MemoryContext previous =
 		MemoryContextSwitchTo(GetPerTupleMemoryContext(writer->estate));
+	ResultRelInfo *info = writer->info;
+	ListCell *cell;
 
 	table_multi_insert(writer->rel, writer->slots, writer->nrows,
 					   GetCurrentCommandId(true), 0, NULL);
+	foreach(cell, writer->run_indexes)
+		run_index_insert(writer->rel,
+						 info->ri_IndexRelationDescs[lfirst_int(cell)],
+						 info->ri_IndexRelationInfo[lfirst_int(cell)],
+						 writer->slots, writer->nrows);
 	for (int i = 0; i < writer->nrows; i++)
 	{
-		ExecInsertIndexTuples(writer->info, writer->slots[i], writer->estate,
-							  false, false, NULL, NIL, false);
+		if (info->ri_NumIndices > list_length(writer->run_indexes))
+			ExecInsertIndexTuples(info, writer->slots[i], writer->estate, false,
+								  false, NULL, NIL, false);
 		ExecClearTuple(writer->slots[i]);
 	}
 	MemoryContextSwitchTo(previous);
