@@ -6,6 +6,7 @@
 
 #include "access/heapam.h"
 #include "access/htup_details.h"
+#include "access/relscan.h"
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/indexing.h"
@@ -190,14 +191,45 @@ catalog_scan_begin(CatalogScan *scan, CatalogTable table, Snapshot snapshot,
 	scan->index = open_primary_key(scan->table, AccessShareLock);
 	scan->snapshot =
 		RegisterSnapshot(snapshot ? snapshot : GetLatestSnapshot());
-	scan->scan = systable_beginscan_ordered(scan->table, scan->index,
-											scan->snapshot, nkeys, keys);
+	scan->visible_xmin = InvalidTransactionId;
+	scan->scan =
+		systable_beginscan_ordered(scan->table, scan->index,
+								   table == BLOB_CHUNK ? SnapshotAny :
+														 scan->snapshot,
+								   nkeys, keys);
+}
+
+/*
+ * Testing a row sets a hint bit, and a chunk has a page to itself, so reading
+ * the log would dirty all of it, and with checksums copy it to the WAL.  But
+ * rows that another transaction inserted, and none has deleted, are visible
+ * all alike.
+ */
+static bool
+is_visible(CatalogScan *scan, HeapTupleHeader row)
+{
+	TransactionId xmin = HeapTupleHeaderGetRawXmin(row);
+
+	if (xmin == scan->visible_xmin && (row->t_infomask & HEAP_XMAX_INVALID))
+		return true;
+	if (!table_tuple_satisfies_snapshot(scan->table, scan->scan->slot,
+										scan->snapshot))
+		return false;
+	if (!TransactionIdIsCurrentTransactionId(xmin))
+		scan->visible_xmin = xmin;
+	return true;
 }
 
 HeapTuple
 catalog_scan_next(CatalogScan *scan)
 {
-	return systable_getnext_ordered(scan->scan, ForwardScanDirection);
+	HeapTuple tuple;
+
+	do
+		tuple = systable_getnext_ordered(scan->scan, ForwardScanDirection);
+	while (tuple != NULL && scan->scan->iscan->xs_snapshot == SnapshotAny &&
+		   !is_visible(scan, tuple->t_data));
+	return tuple;
 }
 
 void

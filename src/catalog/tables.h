@@ -56,6 +56,7 @@ typedef struct CatalogScan
 	Relation index;
 	Snapshot snapshot;
 	SysScanDesc scan;
+	TransactionId visible_xmin; /* only for BLOB_CHUNK; see is_visible() */
 } CatalogScan;
 
 /* For a key column that should not be compared. */
