@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "accum/accum.h"
+#include "log/decimal.h"
 
 /* Reduces a batch to these rows, which are in ascending order. */
 void
@@ -63,7 +64,11 @@ add(Accum *accum, Arena *arena, char **records, const Batch *batch)
 
 	for (int i = 0; i < nargs; i++)
 	{
-		args.terms[i] = batch->terms[list_nth_int(accum->args, i)];
+		Vector *term = &batch->terms[list_nth_int(accum->args, i)];
+
+		if (!accum->methods->takes_decimals)
+			vector_expand(term, batch->n);
+		args.terms[i] = *term;
 		if (i == accum->methods->strict_arg)
 			nulls = args.terms[i].nulls;
 	}

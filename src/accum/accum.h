@@ -55,6 +55,8 @@ typedef struct AccumMethods
 	/* Must leave the state as it is. */
 	Datum (*finish)(Accum *accum, const Arena *arena, const char *record,
 					bool *isnull);
+
+	bool takes_decimals; /* its arguments need no vector_expand() */
 } AccumMethods;
 
 struct Accum

@@ -2,27 +2,42 @@
  * distinct.c
  *	  The kernel for count(DISTINCT x): a hash set in each group.
  *
- * A slot is one word, and zero when empty.  For integers it is the value, with
- * a flag standing in for the value zero.  For other types it is the value's
- * hash and where the value lies among the set's bytes.
- *
- * Probing is linear from the start of a bucket of slots.  Most integers are
- *then settled by looking at one whole bucket, with no branch to mispredict.
+ * A slot is one word, and zero when empty.  Integers of up to 36 bits share
+ * slots: half the word numbers a block of 32 of them, and the other half has a
+ * bit for each, so that a set of ids is small enough to stay in cache.  Larger
+ * integers are in a second table, as they are.  For other types a slot is the
+ * value's hash and where the value lies among the set's bytes.
  */
 #include "postgres.h"
 
+#include "port/pg_bitutils.h"
+
 #include "accum/accum.h"
 
-#define BUCKET_SLOTS 4
+#define MIN_SLOTS 4
 #define FAST_GROWTH_SLOTS 16384
 #define PREFETCH_DISTANCE 32
 
+#define BLOCK_VALUES 32
+#define LEAST_IN_BLOCKS (-(INT64CONST(1) << 36))
+
+typedef enum SlotKind
+{
+	SLOT_BLOCK,
+	SLOT_INTEGER,
+	SLOT_REFERENCE
+} SlotKind;
+
 typedef struct Set
 {
-	Bytes slots;
-	Bytes values; /* each starts at a multiple of MAXALIGN */
-	uint32 count;
-	bool has_zero;
+	Bytes slots; /* integers or references */
+	union
+	{
+		Bytes blocks;
+		Bytes values; /* each starts at a multiple of MAXALIGN */
+	};
+	uint32 nslots_used;
+	uint32 nblocks_used;
 } Set;
 
 static void
@@ -30,155 +45,167 @@ set_lay_out(Accum *accum, RecordLayout *layout)
 {
 	accum->offset = layout_bytes(layout);
 	layout_bytes(layout);
-	layout_words(layout, sizeof(Set) - offsetof(Set, count));
+	layout_words(layout, sizeof(Set) - offsetof(Set, nslots_used));
 	accum->private = palloc(sizeof(KeyType));
 	key_type_init(accum->private, accum->arg_types.types->type,
 				  accum->collation);
 }
 
 static inline uint32
-nslots(const Set *set)
+table_size(const Bytes *table)
 {
-	return set->slots.length / sizeof(uint64);
+	return table->length / sizeof(uint64);
 }
 
 static inline uint64 *
-slots_of(const Arena *arena, const Set *set)
+table_slots(const Arena *arena, const Bytes *table)
 {
-	return (uint64 *) bytes_data(arena, &set->slots);
+	return (uint64 *) bytes_data(arena, table);
 }
 
+/* Multiples of the golden ratio keep neighbouring blocks from colliding. */
 static inline uint32
-slot_hash(uint64 slot, bool words)
+home(const Bytes *table, uint64 slot, SlotKind kind)
 {
-	return (words ? key_mix(0, slot) : slot) >> 32;
+	uint32 hash = (kind == SLOT_INTEGER ? key_mix(0, slot) : slot) >> 32;
+
+	if (kind == SLOT_BLOCK)
+		hash *= 0x9e3779b1;
+	return (uint64) hash * table_size(table) >> 32;
+}
+
+/* The slot that stands for the same block or integer, or else an empty one. */
+static inline uint64 *
+probe(const Arena *arena, const Bytes *table, uint64 slot, SlotKind kind)
+{
+	uint64 *slots = table_slots(arena, table);
+	uint32 s = home(table, slot, kind);
+
+	while (slots[s] != 0 && (kind == SLOT_BLOCK ? slots[s] >> 32 != slot >> 32 :
+												  slots[s] != slot))
+		s = (s + 1) & (table_size(table) - 1);
+	return &slots[s];
+}
+
+static pg_noinline void
+grow(Arena *arena, Bytes *table, SlotKind kind)
+{
+	Bytes old = *table;
+	Size size =
+		Max((Size) old.length * (table_size(&old) < FAST_GROWTH_SLOTS ? 4 : 2),
+			MIN_SLOTS * sizeof(uint64));
+	uint64 *from = table_slots(arena, &old);
+	uint32 n = 0;
+
+	*table = (Bytes){0};
+	memset(bytes_resize(arena, table, size), 0, size);
+	for (uint32 i = 0; i < table_size(&old); i++)
+	{
+		from[n] = from[i];
+		n += from[i] != 0;
+	}
+	for (uint32 i = 0; i < n; i++)
+		*probe(arena, table, from[i], kind) = from[i];
+	bytes_resize(arena, &old, 0);
+}
+
+static inline void
+make_room(Arena *arena, Bytes *table, uint32 used, SlotKind kind)
+{
+	if (unlikely(used >= table_size(table) / 2))
+		grow(arena, table, kind);
+}
+
+static inline bool
+is_in_blocks(Datum value)
+{
+	return (value - (uint64) LEAST_IN_BLOCKS) / BLOCK_VALUES <= PG_UINT32_MAX;
+}
+
+static inline uint64
+block_slot(Datum value)
+{
+	uint64 place = value - (uint64) LEAST_IN_BLOCKS;
+
+	return place / BLOCK_VALUES << 32 | UINT64CONST(1) << place % BLOCK_VALUES;
+}
+
+static pg_attribute_always_inline void
+insert_word(Arena *arena, Set *set, uint64 slot, SlotKind kind)
+{
+	Bytes *table = kind == SLOT_BLOCK ? &set->blocks : &set->slots;
+	uint32 *used = kind == SLOT_BLOCK ? &set->nblocks_used : &set->nslots_used;
+	uint64 *found;
+
+	make_room(arena, table, *used, kind);
+	found = probe(arena, table, slot, kind);
+	if (*found == 0)
+		++*used;
+	*found |= slot;
 }
 
 static inline Datum
-slot_value(const Arena *arena, const Set *set, const KeyType *key, uint64 slot)
+referenced(const Arena *arena, const Set *set, const KeyType *key, uint64 slot)
 {
 	const char *value = bytes_data(arena, &set->values) + (uint32) slot - 1;
 
 	return key->value.byval ? *(const Datum *) value : PointerGetDatum(value);
 }
 
-static inline uint32
-first_slot(uint32 hash, uint32 size)
+static void
+insert_value(Arena *arena, Set *set, KeyType *key, Datum stored, uint32 hash)
 {
-	return hash & (size - BUCKET_SLOTS);
-}
-
-/* Stores a word that is not zero, unless it is there.  Returns whether it is
- * new. */
-static inline bool
-place(uint64 *slots, uint32 size, uint32 hash, uint64 word)
-{
-	for (uint32 s = first_slot(hash, size);;
-		 s = first_slot(s + BUCKET_SLOTS, size))
-	{
-		uint64 *bucket = slots + s;
-		int passed = 0;
-		bool going = true;
-
-		for (int i = 0; i < BUCKET_SLOTS; i++)
-		{
-			going &= (bucket[i] != 0) & (bucket[i] != word);
-			passed += going;
-		}
-		if (likely(!going))
-		{
-			bool is_new = bucket[passed] == 0;
-
-			bucket[passed] = word;
-			return is_new;
-		}
-	}
-}
-
-static pg_noinline void
-grow(Arena *arena, Set *set, bool words)
-{
-	Set old = *set;
+	Size offset = set->values.length;
 	Size size =
-		Max((Size) nslots(&old) * (nslots(&old) < FAST_GROWTH_SLOTS ? 4 : 2),
-			BUCKET_SLOTS);
-	uint64 *from = slots_of(arena, &old);
+		key->value.byval ? sizeof(Datum) : value_size(&key->value, stored);
+	uint64 slot = (uint64) hash << 32 | (offset + 1);
 	uint64 *slots;
-	uint32 n = 0;
-
-	set->slots = (Bytes){0};
-	slots = memset(bytes_resize(arena, &set->slots, size * sizeof(uint64)), 0,
-				   size * sizeof(uint64));
-	for (uint32 i = 0; i < nslots(&old); i++)
-	{
-		from[n] = from[i];
-		n += from[i] != 0;
-	}
-	for (uint32 i = 0; i < n; i++)
-		place(slots, size, slot_hash(from[i], words), from[i]);
-	bytes_resize(arena, &old.slots, 0);
-}
-
-/* Without a key type, the values are words. */
-static pg_attribute_always_inline void
-insert(Arena *arena, Set *set, KeyType *key, Datum stored, uint32 hash)
-{
-	uint64 *slots;
-	uint32 mask;
 	uint32 s;
 
-	if (key == NULL && stored == 0)
+	make_room(arena, &set->slots, set->nslots_used, SLOT_REFERENCE);
+	slots = table_slots(arena, &set->slots);
+	for (s = home(&set->slots, slot, SLOT_REFERENCE); slots[s] != 0;
+		 s = (s + 1) & (table_size(&set->slots) - 1))
 	{
-		set->has_zero = true;
-		return;
+		if (slots[s] >> 32 == hash &&
+			key_equal(key, referenced(arena, set, key, slots[s]), stored))
+			return;
 	}
-	if (unlikely(set->count >= nslots(set) / 2))
-		grow(arena, set, key == NULL);
+	memcpy(bytes_resize(arena, &set->values, offset + MAXALIGN(size)) + offset,
+		   key->value.byval ? (char *) &stored : DatumGetPointer(stored), size);
+	slots[s] = slot;
+	set->nslots_used++;
+}
 
-	slots = slots_of(arena, set);
-	mask = nslots(set) - 1;
-	s = first_slot(hash, nslots(set));
-	if (key == NULL)
-		set->count += place(slots, nslots(set), hash, stored);
+static inline void
+prefetch_home(const Arena *arena, const Set *set, Datum value)
+{
+	if (is_in_blocks(value))
+		__builtin_prefetch(table_slots(arena, &set->blocks) +
+							   home(&set->blocks, block_slot(value), SLOT_BLOCK),
+						   1);
 	else
-	{
-		Size offset = set->values.length;
-		Size size =
-			key->value.byval ? sizeof(Datum) : value_size(&key->value, stored);
-
-		for (; slots[s] != 0; s = (s + 1) & mask)
-		{
-			if (slot_hash(slots[s], false) == hash &&
-				key_equal(key, slot_value(arena, set, key, slots[s]), stored))
-				return;
-		}
-		memcpy(bytes_resize(arena, &set->values, offset + MAXALIGN(size)) +
-				   offset,
-			   key->value.byval ? (char *) &stored : DatumGetPointer(stored),
-			   size);
-		slots[s] = (uint64) hash << 32 | (offset + 1);
-		set->count++;
-	}
+		__builtin_prefetch(table_slots(arena, &set->slots) +
+							   home(&set->slots, value, SLOT_INTEGER),
+						   1);
 }
 
 static void
-add_words(Arena *arena, char *const *records, int offset, const Datum *values,
-		  int n)
+add_integers(Arena *arena, char *const *records, int offset,
+			 const Datum *values, int n)
 {
 	for (int i = 0; i < n; i++)
 	{
-		if (i + PREFETCH_DISTANCE < n)
-		{
-			Set *set = FIELD(Set, records[i + PREFETCH_DISTANCE], offset);
-			uint32 hash = slot_hash(values[i + PREFETCH_DISTANCE], true);
+		Set *set = FIELD(Set, records[i], offset);
 
-			if (set->count > 0)
-				__builtin_prefetch(slots_of(arena, set) +
-									   first_slot(hash, nslots(set)),
-								   1);
-		}
-		insert(arena, FIELD(Set, records[i], offset), NULL, values[i],
-			   slot_hash(values[i], true));
+		if (i + PREFETCH_DISTANCE < n)
+			prefetch_home(arena,
+						  FIELD(Set, records[i + PREFETCH_DISTANCE], offset),
+						  values[i + PREFETCH_DISTANCE]);
+		if (is_in_blocks(values[i]))
+			insert_word(arena, set, block_slot(values[i]), SLOT_BLOCK);
+		else
+			insert_word(arena, set, values[i], SLOT_INTEGER);
 	}
 }
 
@@ -190,39 +217,42 @@ set_add(Accum *accum, Arena *arena, char *const *records, const Vector *args,
 
 	if (key->match == MATCH_WORD)
 	{
-		add_words(arena, records, accum->offset, args->values, n);
+		add_integers(arena, records, accum->offset, args->values, n);
 		return;
 	}
 	for (int i = 0; i < n; i++)
 	{
 		Datum stored = value_to_stored(&key->value, args->values[i]);
 
-		insert(arena, FIELD(Set, records[i], accum->offset), key, stored,
-			   key_mix(0, key_hash_value(key, stored)) >> 32);
+		insert_value(arena, FIELD(Set, records[i], accum->offset), key, stored,
+					 key_mix(0, key_hash_value(key, stored)) >> 32);
 	}
 }
 
 static void
-merge_set(KeyType *key, Arena *arena, Set *set, const Arena *from_arena,
-		  const Set *other)
+merge_table(KeyType *key, Arena *arena, Set *set, const Arena *from_arena,
+			const Set *other, SlotKind kind)
 {
-	const uint64 *slots = slots_of(from_arena, other);
+	Bytes *table = kind == SLOT_BLOCK ? &set->blocks : &set->slots;
+	const Bytes *from = kind == SLOT_BLOCK ? &other->blocks : &other->slots;
+	const uint64 *slots = table_slots(from_arena, from);
+	uint32 size = table_size(from);
 
-	/* Slots come in hash order, which would pile up in a smaller table. */
-	while (nslots(set) < nslots(other))
-		grow(arena, set, key->match == MATCH_WORD);
+	/* Slots come in hash order, and would pile up in a table that had to grow. */
+	while (size > 0 &&
+		   table_size(table) / 2 <=
+			   (kind == SLOT_BLOCK ? set->nblocks_used + other->nblocks_used :
+									 set->nslots_used + other->nslots_used))
+		grow(arena, table, kind);
 
-	set->has_zero |= other->has_zero;
-	for (uint32 s = 0; s < nslots(other); s++)
+	for (uint32 s = 0; s < size; s++)
 	{
-		if (slots[s] == 0)
-			continue;
-		if (key->match == MATCH_WORD)
-			insert(arena, set, NULL, slots[s], slot_hash(slots[s], true));
-		else
-			insert(arena, set, key,
-				   slot_value(from_arena, other, key, slots[s]),
-				   slot_hash(slots[s], false));
+		if (slots[s] != 0 && kind == SLOT_REFERENCE)
+			insert_value(arena, set, key,
+						 referenced(from_arena, other, key, slots[s]),
+						 slots[s] >> 32);
+		else if (slots[s] != 0)
+			insert_word(arena, set, slots[s], kind);
 	}
 }
 
@@ -230,18 +260,32 @@ static void
 set_merge(Accum *accum, Arena *arena, char *const *records,
 		  const Arena *from_arena, char *const *from, int n)
 {
+	KeyType *key = accum->private;
+
 	for (int i = 0; i < n; i++)
-		merge_set(accum->private, arena, FIELD(Set, records[i], accum->offset),
-				  from_arena, FIELD(Set, from[i], accum->offset));
+	{
+		Set *set = FIELD(Set, records[i], accum->offset);
+		const Set *other = FIELD(Set, from[i], accum->offset);
+
+		if (key->match == MATCH_WORD)
+			merge_table(key, arena, set, from_arena, other, SLOT_BLOCK);
+		merge_table(key, arena, set, from_arena, other,
+					key->match == MATCH_WORD ? SLOT_INTEGER : SLOT_REFERENCE);
+	}
 }
 
 static Datum
 set_finish(Accum *accum, const Arena *arena, const char *record, bool *isnull)
 {
 	const Set *set = FIELD(const Set, record, accum->offset);
+	const uint64 *blocks = table_slots(arena, &set->blocks);
+	int64 count = set->nslots_used;
 
+	for (uint32 s = 0; set->nblocks_used > 0 && s < table_size(&set->blocks);
+		 s++)
+		count += pg_popcount32((uint32) blocks[s]);
 	*isnull = false;
-	return Int64GetDatum((int64) set->count + set->has_zero);
+	return Int64GetDatum(count);
 }
 
 const AccumMethods count_distinct_kernel = {

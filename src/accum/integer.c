@@ -45,14 +45,44 @@ count_finish(Accum *accum, const Arena *arena, const char *record, bool *isnull)
 
 const AccumMethods count_rows_kernel = {"count(*)", -1,			 count_lay_out,
 										count_add,	count_merge, count_finish};
-const AccumMethods count_values_kernel = {"count",	 0,			  count_lay_out,
-										  count_add, count_merge, count_finish};
+const AccumMethods count_values_kernel = {"count",
+										  0,
+										  count_lay_out,
+										  count_add,
+										  count_merge,
+										  count_finish,
+										  .takes_decimals = true};
+
+/*
+ * A first word that is not zero shows that a sum, min or max has had a value.
+ * So their seen flag need only be set by a value that may leave it zero.
+ */
+static inline bool
+has_values(const Accum *accum, const char *record)
+{
+	return *FIELD(const uint64, record, accum->offset) != 0 ||
+		   *FIELD(const bool, record, accum->seen);
+}
+
+/* In two words, so that adding seldom has to store more than one. */
+typedef struct Sum
+{
+	int64 low;
+	int64 wraps; /* the sum is low + wraps * 2^64 */
+} Sum;
+
+static inline void
+add_to_sum(Sum *sum, int64 value)
+{
+	if (unlikely(__builtin_add_overflow(sum->low, value, &sum->low)))
+		sum->wraps += value < 0 ? -1 : 1;
+}
 
 static void
 sum_lay_out(Accum *accum, RecordLayout *layout)
 {
 	accum->seen = layout_flag(layout);
-	accum->offset = layout_words(layout, sizeof(int128));
+	accum->offset = layout_words(layout, sizeof(Sum));
 }
 
 static void
@@ -65,10 +95,11 @@ sum_add(Accum *accum, Arena *arena, char *const *records, const Vector *args,
 
 	for (int i = 0; i < n; i++)
 	{
-		char *record = records[i];
+		Sum *sum = FIELD(Sum, records[i], offset);
 
-		*FIELD(int128, record, offset) += DatumGetInt64(values[i]);
-		*FIELD(bool, record, seen) = true;
+		add_to_sum(sum, DatumGetInt64(values[i]));
+		if (unlikely(sum->low == 0))
+			*FIELD(bool, records[i], seen) = true;
 	}
 }
 
@@ -81,17 +112,22 @@ sum_merge(Accum *accum, Arena *arena, char *const *records,
 
 	for (int i = 0; i < n; i++)
 	{
-		*FIELD(int128, records[i], offset) += *FIELD(int128, from[i], offset);
-		*FIELD(bool, records[i], seen) |= *FIELD(bool, from[i], seen);
+		Sum *sum = FIELD(Sum, records[i], offset);
+		const Sum *other = FIELD(Sum, from[i], offset);
+
+		add_to_sum(sum, other->low);
+		sum->wraps += other->wraps;
+		*FIELD(bool, records[i], seen) |= has_values(accum, from[i]);
 	}
 }
 
 static Datum
 sum_finish(Accum *accum, const Arena *arena, const char *record, bool *isnull)
 {
-	int128 sum = *FIELD(const int128, record, accum->offset);
+	const Sum *state = FIELD(const Sum, record, accum->offset);
+	int128 sum = state->low + state->wraps * ((int128) 1 << 64);
 
-	*isnull = !*FIELD(const bool, record, accum->seen);
+	*isnull = !has_values(accum, record);
 	if (accum->result_type == NUMERICOID)
 		return scaled_to_numeric(sum, 0);
 	if (sum != (int64) sum)
@@ -137,7 +173,8 @@ extreme_add(Accum *accum, Arena *arena, char *const *records,
 		uint64 state = *FIELD(uint64, record, offset);
 
 		*FIELD(uint64, record, offset) = Max(state, value);
-		*FIELD(bool, record, seen) = true;
+		if (unlikely(value == 0))
+			*FIELD(bool, record, seen) = true;
 	}
 }
 
@@ -162,7 +199,7 @@ static Datum
 extreme_finish(Accum *accum, const Arena *arena, const char *record,
 			   bool *isnull)
 {
-	*isnull = !*FIELD(const bool, record, accum->seen);
+	*isnull = !has_values(accum, record);
 	return *FIELD(const uint64, record, accum->offset) ^ order_mask(accum);
 }
 

@@ -2,7 +2,7 @@
  * numeric.c
  *	  The kernel for sum(numeric), and the last step of an exact variance.
  *
- * Everyday values are added as 128-bit integers with a fixed scale.  The rest
+ * Decimals are added as 128-bit integers with a fixed scale.  The rest
  * (long ones, NaN, infinities) go to a second sum that is a numeric.
  */
 #include "postgres.h"
@@ -11,30 +11,15 @@
 #include "utils/numeric.h"
 
 #include "accum/accum.h"
-
-/*
- * The short on-disk form, which pg_upgrade keeps fixed: a 16-bit header and
- * then base-10000 digits, the first of which counts 10000^weight.
- */
-#define FORM_MASK 0xC000
-#define FORM_SHORT 0x8000
-#define SHORT_IS_NEGATIVE(header) (((header) &0x2000) != 0)
-#define SHORT_SCALE(header) (((header) >> 7) & 0x3F)
-#define SHORT_WEIGHT(header) (((header) &0x3F) - ((header) &0x40))
-#define DIGIT_BASE 10000
-
-/* Values stay below 10^24 in these units, so no feasible sum overflows. */
-#define FIXED_DIGITS 2
-#define FIXED_SCALE 8
-#define MAX_FIXED_WEIGHT 3
-#define MAX_FIXED_LENGTH 4
+#include "log/decimal.h"
 
 /* Spare decimals that keep rounding a square root twice from mattering. */
 #define GUARD_DIGITS 40
 
+/* Decimals stay below 10^24 in its units, so no feasible sum overflows. */
 typedef struct FixedSum
 {
-	int128 sum;
+	int128 sum;	 /* at MAX_DECIMAL_SCALE */
 	int32 scale; /* the greatest display scale among its values */
 	bool seen;
 } FixedSum;
@@ -58,43 +43,15 @@ scaled_to_numeric(int128 value, int scale)
 					  binary(numeric_mul, scaled_to_numeric(value / unit, scale),
 							 NumericGetDatum(int64_to_numeric(unit))),
 					  scaled_to_numeric(value % unit, scale));
-	return NumericGetDatum(scale == 0 ?
-							   int64_to_numeric((int64) value) :
-							   int64_div_fast_to_numeric((int64) value, scale));
+	return decimal_to_numeric((Decimal){(int64) value, scale});
 }
 
-/* Returns false if the value does not fit the fixed scale. */
-static inline bool
-add_fixed(FixedSum *state, const char *value)
+static inline void
+add_fixed(FixedSum *state, Decimal value)
 {
-	static const uint64 powers[] = {1, 10000, 100000000,
-									UINT64CONST(1000000000000),
-									UINT64CONST(10000000000000000)};
-	const char *data = VARDATA_ANY(value);
-	int ndigits = (int) (VARSIZE_ANY_EXHDR(value) / sizeof(uint16)) - 1;
-	uint64 digits = 0;
-	uint16 word;
-	uint16 header;
-	int shift;
-	int128 scaled;
-
-	memcpy(&header, data, sizeof(header));
-	shift = SHORT_WEIGHT(header) + 1 - ndigits + FIXED_DIGITS;
-	if ((header & FORM_MASK) != FORM_SHORT ||
-		SHORT_SCALE(header) > FIXED_SCALE ||
-		SHORT_WEIGHT(header) > MAX_FIXED_WEIGHT || ndigits > MAX_FIXED_LENGTH ||
-		(unsigned) shift >= lengthof(powers))
-		return false;
-
-	for (int i = 1; i <= ndigits; i++)
-	{
-		memcpy(&word, data + i * sizeof(word), sizeof(word));
-		digits = digits * DIGIT_BASE + word;
-	}
-	scaled = (int128) digits * powers[shift];
-	state->sum += SHORT_IS_NEGATIVE(header) ? -scaled : scaled;
-	state->scale = Max(state->scale, SHORT_SCALE(header));
-	return true;
+	state->sum +=
+		(int128) value.digits * powers_of_ten[MAX_DECIMAL_SCALE - value.scale];
+	state->scale = Max(state->scale, value.scale);
 }
 
 static void
@@ -118,14 +75,22 @@ static void
 sum_add(Accum *accum, Arena *arena, char *const *records, const Vector *args,
 		int n)
 {
+	Vector arg = args[0];
+	int offset = accum->offset;
+
 	for (int i = 0; i < n; i++)
 	{
-		FixedSum *state = FIELD(FixedSum, records[i], accum->offset);
+		FixedSum *state = FIELD(FixedSum, records[i], offset);
+		Decimal value;
 
 		state->seen = true;
-		if (!add_fixed(state, DatumGetPointer(args->values[i])))
+		if (arg.is_decimal)
+			add_fixed(state, (Decimal){DatumGetInt64(arg.values[i]), arg.scale});
+		else if (decimal_from_numeric(arg.values[i], &value))
+			add_fixed(state, value);
+		else
 			add_rest(arena, FIELD(Bytes, records[i], accum->extra),
-					 args->values[i]);
+					 arg.values[i]);
 	}
 }
 
@@ -153,12 +118,11 @@ sum_finish(Accum *accum, const Arena *arena, const char *record, bool *isnull)
 {
 	const FixedSum *state = FIELD(const FixedSum, record, accum->offset);
 	const Bytes *rest = FIELD(const Bytes, record, accum->extra);
-	int64 unused_scale = 1;
+	int64 unused_scale = powers_of_ten[MAX_DECIMAL_SCALE - state->scale];
 	Datum sum;
 
 	*isnull = !state->seen;
-	for (int i = state->scale; i < FIXED_SCALE; i++)
-		unused_scale *= 10;
+
 	sum = scaled_to_numeric(state->sum / unused_scale, state->scale);
 	if (rest->length > 0)
 		sum =
@@ -166,8 +130,9 @@ sum_finish(Accum *accum, const Arena *arena, const char *record, bool *isnull)
 	return sum;
 }
 
-const AccumMethods numeric_sum_kernel = {"numeric sum", 0,		   sum_lay_out,
-										 sum_add,		sum_merge, sum_finish};
+const AccumMethods numeric_sum_kernel = {
+	"numeric sum", 0,		   sum_lay_out,			  sum_add,
+	sum_merge,	   sum_finish, .takes_decimals = true};
 
 /* The square root, at the value's own scale. */
 static Datum

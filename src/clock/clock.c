@@ -100,7 +100,8 @@ clock_alter_stream(Clock *clock, int index, const Stream *def)
 	{
 		disorder_reset(clock, index);
 		group_delete_all(&stream->sources);
-		state->by_watermark = state->by_arrival = 0;
+		queue_clear(clock->arena, &state->by_watermark);
+		queue_clear(clock->arena, &state->by_arrival);
 		state->source_column = column;
 		source_at(clock, state->whole)->state = SOURCE_UNSEEN;
 	}
@@ -252,19 +253,18 @@ static void
 expire_sources(Clock *clock, int index)
 {
 	ClockStream *stream = &clock->streams[index];
-	Ref *tree = &stream->state->by_arrival;
+	Queue *queue = &stream->state->by_arrival;
 	int64 silent_since = clock->times->uptime - stream->def->idle_timeout;
 
-	while (tree_first_key(clock->arena, *tree) <= silent_since)
+	while (queue_first_key(clock->arena, queue) <= silent_since)
 	{
-		Ref node = tree_first(clock->arena, *tree);
-		Ref source = OWNER_REF(node, Source, by_arrival);
+		Ref source = queue_first(clock->arena, queue);
 		int64 last_arrival = source_at(clock, source)->last_arrival;
 
 		if (last_arrival <= silent_since)
 			source_set_state(clock, index, source, SOURCE_IDLE);
 		else
-			tree_move(clock->arena, tree, node, last_arrival);
+			queue_move(clock->arena, queue, QUEUE_FIRST, last_arrival);
 	}
 }
 
@@ -285,16 +285,15 @@ static Source *
 slowest_source(Clock *clock, int index)
 {
 	ClockStream *stream = &clock->streams[index];
-	Ref *tree = &stream->state->by_watermark;
+	Queue *queue = &stream->state->by_watermark;
 
-	while (*tree != 0)
+	while (queue->count > 0)
 	{
-		Ref node = tree_first(clock->arena, *tree);
-		Ref ref = OWNER_REF(node, Source, by_watermark);
+		Ref ref = queue_first(clock->arena, queue);
 		Source *source = source_at(clock, ref);
 
-		if (source->by_watermark.key < source->watermark)
-			tree_move(clock->arena, tree, node, source->watermark);
+		if (queue_first_key(clock->arena, queue) < source->watermark)
+			queue_move(clock->arena, queue, QUEUE_FIRST, source->watermark);
 		else if (is_lagging(clock, stream->def, source->watermark))
 			source_set_state(clock, index, ref, SOURCE_LAGGING);
 		else
@@ -310,7 +309,7 @@ advances_while_idle(const Clock *clock)
 	{
 		const ClockStream *stream = &clock->streams[i];
 
-		if (!stream->def->idle_advance || stream->state->by_arrival != 0)
+		if (!stream->def->idle_advance || stream->state->by_arrival.count > 0)
 			return false;
 	}
 	return !TIMESTAMP_NOT_FINITE(clock->times->leader);
@@ -414,14 +413,14 @@ clock_deadline(const Clock *clock, TimestampTz wanted)
 	for (int i = 0; i < clock->nstreams; i++)
 	{
 		const ClockStream *stream = &clock->streams[i];
-		Ref waiting = stream->state->by_arrival;
+		const Queue *waiting = &stream->state->by_arrival;
 
 		if (stream->def->time_column == NULL)
 			deadline = Min(deadline, wanted > times->now ? wanted : DT_NOEND);
-		else if (stream->def->idle_timeout != FOREVER && waiting != 0)
+		else if (stream->def->idle_timeout != FOREVER && waiting->count > 0)
 			deadline =
 				Min(deadline,
-					clock_when(clock, tree_first_key(clock->arena, waiting) +
+					clock_when(clock, queue_first_key(clock->arena, waiting) +
 										  stream->def->idle_timeout));
 	}
 	if (wanted != DT_NOEND && !times->held && advances_while_idle(clock))
@@ -466,16 +465,17 @@ clock_save(const Clock *clock, BlobWriter *out)
 	for (int i = 0; i < clock->nstreams; i++)
 	{
 		const ClockStream *stream = &clock->streams[i];
-		uint32 position = 0;
+		GroupScan scan = {0};
 		Ref ref;
 
 		blob_put(out, stream->state->source_column);
-		blob_put(out, stream->state->index.count);
+
 		blob_put(out, stream->state->latest);
 		blob_put(out, stream->state->ahead);
 		disorder_save_stream(clock->arena, &stream->state->disorder, out);
 		save_source(clock, stream->state->whole, out);
-		while ((ref = group_next(&stream->sources, &position)) != 0)
+		group_save_count(&stream->sources, out);
+		while ((ref = group_next(&stream->sources, &scan)) != 0)
 		{
 			record_save(clock->arena, &stream->layout.record,
 						arena_at(clock->arena, ref), out);
@@ -492,16 +492,14 @@ clock_load(Clock *clock, BlobReader *in)
 	for (int i = 0; i < clock->nstreams; i++)
 	{
 		ClockStream *stream = &clock->streams[i];
-		uint32 count;
 
 		blob_get(in, stream->state->source_column);
-		blob_get(in, count);
+
 		blob_get(in, stream->state->latest);
 		blob_get(in, stream->state->ahead);
 		disorder_load_stream(clock->arena, &stream->state->disorder, in);
 		load_source(clock, i, stream->state->whole, in);
-		group_reserve(&stream->sources, count);
-		while (count-- > 0)
-			load_source(clock, i, group_load(&stream->sources, 0, in), in);
+		for (uint32 n = group_load_count(&stream->sources, in); n > 0; n--)
+			load_source(clock, i, group_load(&stream->sources, in), in);
 	}
 }

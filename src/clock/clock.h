@@ -12,7 +12,7 @@
 #include "clock/disorder.h"
 #include "log/commit.h"
 #include "state/group.h"
-#include "state/tree.h"
+#include "state/queue.h"
 
 typedef enum SourceState
 {
@@ -23,15 +23,15 @@ typedef enum SourceState
 } SourceState;
 
 /*
- * The trees are lazy: a key is a lower bound that is corrected only when its
- * node comes first, so most rows move no node.
+ * The queues are lazy: a key is a lower bound that is corrected only when its
+ * entry comes first, so most rows move no entry.
  */
 typedef struct Source
 {
 	GroupHeader group;
 	uint32 state;
-	TreeNode by_watermark; /* while ACTIVE */
-	TreeNode by_arrival;   /* while ACTIVE or LAGGING */
+	QueuePlace by_watermark; /* while ACTIVE */
+	QueuePlace by_arrival;	 /* while ACTIVE or LAGGING */
 	TimestampTz watermark;
 	int64 last_arrival; /* in uptime */
 	SourceDisorder disorder;
@@ -47,8 +47,8 @@ typedef struct Sighting
 typedef struct StreamClock
 {
 	GroupIndex index;
-	Ref by_watermark;
-	Ref by_arrival;
+	Queue by_watermark;
+	Queue by_arrival;
 	int32 source_column; /* its id, or 0 */
 
 	/*

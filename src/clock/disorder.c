@@ -127,9 +127,7 @@ note_batch(Clock *clock, ClockStream *stream, const TimestampTz *times, int n,
 						  scales[TALLY_STREAM].precision,
 						  distance(times[i], peak), SAMPLE_STRIDE);
 	}
-	for (int i = 0; i < n; i++)
-		behind += times[i] < peak;
-	tally->behind = behind;
+	tally->behind += count_between(times, n, least, peak);
 	tally->worst = Max(tally->worst, distance(least, peak));
 }
 

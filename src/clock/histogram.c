@@ -42,6 +42,11 @@ static int
 find_bin(const Bin *bins, int n, int bucket)
 {
 	int low = 0;
+	int guess = n > 0 ? n - 1 - ((int) bins[n - 1].bucket - bucket) : -1;
+
+	/* Where most of the values lie, no bucket is missing. */
+	if (guess >= 0 && guess < n && bins[guess].bucket == bucket)
+		return guess;
 
 	/* Written without a branch on the data, which would be unpredictable. */
 	for (; n > 0; n /= 2)

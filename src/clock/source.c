@@ -8,9 +8,6 @@
 
 #include "clock/clock.h"
 
-ASSERT_TREE_NODE(Source, by_watermark);
-ASSERT_TREE_NODE(Source, by_arrival);
-
 /* Reads a source's name as a value of its column, so that '07' is 7. */
 Datum
 source_from_text(const StreamColumn *column, const char *text)
@@ -53,7 +50,7 @@ source_lookup(Clock *clock, int stream, const Vector *values, int n)
 	ClockStream *owner = &clock->streams[stream];
 	Groups found =
 		group_lookup(&owner->sources,
-					 group_stored_keys(&owner->layout, values, n), NULL, n);
+					 group_stored_keys(&owner->layout, values, n), n);
 
 	for (int i = 0; i < found.ncreated; i++)
 		source_at(clock, found.created[i])->watermark = DT_NOBEGIN;
@@ -78,10 +75,10 @@ source_list(const Clock *clock, int stream)
 {
 	const ClockStream *owner = &clock->streams[stream];
 	List *sources = NIL;
-	uint32 position = 0;
+	GroupScan scan = {0};
 
 	for (Ref ref = owner->state->whole; ref != 0;
-		 ref = group_next(&owner->sources, &position))
+		 ref = group_next(&owner->sources, &scan))
 	{
 		if (source_at(clock, ref)->state != SOURCE_UNSEEN)
 			sources = lappend_int(sources, (int) ref);
@@ -90,13 +87,13 @@ source_list(const Clock *clock, int stream)
 }
 
 static void
-update_membership(Arena *arena, Ref *tree, Ref node, int64 key, bool was_in,
-				  bool is_in)
+update_membership(Arena *arena, Queue *queue, Ref source, QueuePlace *place,
+				  int64 key, bool was_in, bool is_in)
 {
 	if (was_in && !is_in)
-		tree_delete(arena, tree, node);
+		queue_delete(arena, queue, *place);
 	else if (is_in && !was_in)
-		tree_insert(arena, tree, node, key);
+		queue_insert(arena, queue, source, place, key);
 }
 
 static bool
@@ -118,11 +115,11 @@ source_set_state(Clock *clock, int stream, Ref ref, SourceState state)
 		source_set_state(clock, stream, owner->whole, SOURCE_UNSEEN);
 	}
 
-	update_membership(clock->arena, &owner->by_watermark,
-					  FIELD_REF(ref, Source, by_watermark), source->watermark,
+	update_membership(clock->arena, &owner->by_watermark, ref,
+					  &source->by_watermark, source->watermark,
 					  source->state == SOURCE_ACTIVE, state == SOURCE_ACTIVE);
-	update_membership(clock->arena, &owner->by_arrival,
-					  FIELD_REF(ref, Source, by_arrival), source->last_arrival,
+	update_membership(clock->arena, &owner->by_arrival, ref,
+					  &source->by_arrival, source->last_arrival,
 					  can_fall_idle(source->state), can_fall_idle(state));
 	source->state = state;
 }

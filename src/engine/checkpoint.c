@@ -13,7 +13,7 @@
 
 #include "engine/engine.h"
 
-#define CHECKPOINT_FORMAT_VERSION 1
+#define CHECKPOINT_FORMAT_VERSION 2
 
 void
 progress_set_position(CatalogRow *progress, Position position)

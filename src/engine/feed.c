@@ -74,8 +74,7 @@ feed_open(Engine *engine, int input, int32 version, ClockStreamSetter tell_clock
 static Vector
 evaluate_marks(Rows *rows)
 {
-	Vector marks = {palloc0(rows->n * sizeof(Datum)),
-					memset(palloc(rows->n), true, rows->n)};
+	Vector marks = vector_of_nulls(rows->n);
 	Identity saved;
 	Batch batch;
 

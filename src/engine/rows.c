@@ -9,15 +9,25 @@
 
 #include "compat/vectorized.h"
 #include "engine/rows.h"
+#include "log/decimal.h"
 
-const Vector *
-rows_column(Rows *rows, AttrNumber attnum)
+static Vector *
+decode_column(Rows *rows, int attnum)
 {
 	Vector *vector = &rows->columns[attnum - 1];
 
 	if (vector->values == NULL)
 		*vector = segment_column(rows->segment, rows->feed->ids[attnum - 1],
 								 &rows->feed->types[attnum - 1]);
+	return vector;
+}
+
+const Vector *
+rows_column(Rows *rows, AttrNumber attnum)
+{
+	Vector *vector = decode_column(rows, attnum);
+
+	vector_expand(vector, rows->n);
 	return vector;
 }
 
@@ -74,7 +84,7 @@ rows_evaluate(Rows *rows, Program *program)
 		consecutive_numbers(rows->first_sequence, rows->n);
 	for (int attnum = 0;
 		 (attnum = bms_next_member(program->columns, attnum)) > 0;)
-		rows_column(rows, (AttrNumber) attnum);
+		decode_column(rows, attnum);
 
 	errors = program_run(program, rows->columns, &batch);
 	for (int i = 0; errors != NULL && i < rows->n; i++)

@@ -9,7 +9,6 @@
 #include "storage/lmgr.h"
 #include "utils/memutils.h"
 
-#include "compat/vectorized.h"
 #include "engine/tally.h"
 #include "shmem/registry.h"
 
@@ -58,16 +57,6 @@ bucket_of(RowTally *tally, Datum time)
 	return tally->recent;
 }
 
-VECTORIZED static int
-count_within(TimeRange range, const Datum *times, int n)
-{
-	int count = 0;
-
-	for (int i = 0; i < n; i++)
-		count += range_has(range, times[i]);
-	return count;
-}
-
 static inline bool
 is_counted(Bucket *const *done, int ndone, Datum time)
 {
@@ -97,7 +86,8 @@ tally_count(RowTally *tally, const Vector *times, int n, int change)
 		bucket = bucket_of(tally, times->values[i]);
 		if (ndone < MAX_PASSES && times->nulls == NULL)
 		{
-			count = count_within(bucket->range, times->values + i, n - i);
+			count = count_between((int64 *) times->values + i, n - i,
+								  bucket->range.from, bucket->range.to);
 			done[ndone++] = bucket;
 		}
 		bucket->rows += (int64) change * count;

@@ -14,7 +14,7 @@
 #include "log/blob.h"
 
 /* Covers segments too.  It reads as another version in another byte order. */
-#define LOG_FORMAT_VERSION 1
+#define LOG_FORMAT_VERSION 2
 
 typedef enum NoteKind
 {

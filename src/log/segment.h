@@ -11,9 +11,7 @@
 
 #include "catalog/stream.h"
 #include "log/blob.h"
-#include "log/value.h"
-
-#define MAX_BATCH_ROWS 1024
+#include "log/column.h"
 
 typedef enum SegmentKind
 {

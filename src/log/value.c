@@ -29,10 +29,40 @@ bounds_of(const int64 *values, int n)
 	return (MinMax){least, greatest};
 }
 
+/* How many are at least from, and less than to. */
+VECTORIZED int
+count_between(const int64 *values, int n, int64 from, int64 to)
+{
+	int64 count = 0;
+
+	for (int i = 0; i < n; i++)
+		count +=
+			(uint64) values[i] - (uint64) from < (uint64) to - (uint64) from;
+	return (int) count;
+}
+
+Vector
+vector_of_nulls(int n)
+{
+	return (Vector){palloc0(n * sizeof(Datum)), memset(palloc(n), true, n)};
+}
+
+/* A list of rows, as vector_gather() takes, that leaves out none. */
+VECTORIZED uint16 *
+all_rows(int n)
+{
+	uint16 *rows = palloc(n * sizeof(uint16));
+
+	for (int i = 0; i < n; i++)
+		rows[i] = i;
+	return rows;
+}
+
 Vector
 vector_gather(const Vector *vector, const uint16 *rows, int n)
 {
-	Vector result = {palloc(n * sizeof(Datum)), NULL};
+	Vector result = {palloc(n * sizeof(Datum)), NULL, vector->is_decimal,
+					 vector->scale};
 	const Datum *values = vector->values;
 
 	for (int i = 0; i < n; i++)
@@ -192,11 +222,10 @@ values_from_text(ValueType *type, Datum *values, int n)
 	}
 }
 
-/* Appends a value that is not yet in stored form; out starts aligned. */
+/* out starts aligned. */
 void
-value_write(StringInfo out, ValueType *type, Datum value)
+value_write_stored(StringInfo out, const ValueType *type, Datum stored)
 {
-	Datum stored = value_to_stored(type, value);
 	const char *data = DatumGetPointer(stored);
 
 	if (type->byval)
@@ -222,6 +251,12 @@ value_write(StringInfo out, ValueType *type, Datum value)
 			value_pad(out);
 		appendBinaryStringInfoNT(out, data, (int) value_size(type, stored));
 	}
+}
+
+void
+value_write(StringInfo out, ValueType *type, Datum value)
+{
+	value_write_stored(out, type, value_to_stored(type, value));
 }
 
 void

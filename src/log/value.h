@@ -5,7 +5,7 @@
  * Most values are stored as PostgreSQL stores them on disk.  Those that embed
  * OIDs which a restore would change (enums, composites, arrays of either) are
  * stored as labels and text; see portable.c.  A "stored" Datum is in that form,
- *and never toasted.
+ * and never toasted.
  */
 #ifndef STREAMWIN_VALUE_H
 #define STREAMWIN_VALUE_H
@@ -27,11 +27,15 @@ typedef struct ValueType
 	Oid ioparam;
 } ValueType;
 
-/* A column of a batch.  nulls is NULL if there are none. */
+/* A column of a batch. */
 typedef struct Vector
 {
 	Datum *values;
-	bool *nulls;
+	bool *nulls; /* NULL if there are none */
+
+	/* Numerics can be just their digits, until vector_expand(). */
+	bool is_decimal;
+	uint8 scale;
 } Vector;
 
 static inline bool
@@ -57,7 +61,16 @@ typedef struct MinMax
 	int64 greatest;
 } MinMax;
 
+static inline uint64
+common_divisor(uint64 a, uint64 b)
+{
+	return b == 0 ? a : common_divisor(b, a % b);
+}
+
 extern MinMax bounds_of(const int64 *values, int n);
+extern int count_between(const int64 *values, int n, int64 from, int64 to);
+extern uint16 *all_rows(int n);
+extern Vector vector_of_nulls(int n);
 extern Vector vector_gather(const Vector *vector, const uint16 *rows, int n);
 
 extern bool value_type_storable(Oid type);
@@ -112,6 +125,8 @@ value_pad(StringInfo out)
 	out->len = (int) MAXALIGN(length);
 }
 
+extern void value_write_stored(StringInfo out, const ValueType *type,
+							   Datum stored);
 extern void value_write(StringInfo out, ValueType *type, Datum value);
 
 /* Reads what value_write() wrote, in its stored form, and advances *cursor. */

@@ -22,6 +22,7 @@
 #include "utils/resowner.h"
 
 #include "catalog/expression.h"
+#include "log/decimal.h"
 #include "plan/program.h"
 
 typedef struct Comparison
@@ -62,7 +63,7 @@ typedef struct CallState
 /* A pass of the executor over some rows, which can resume after an error. */
 typedef struct Pass
 {
-	const Vector *columns;
+	Vector *columns;
 	Vector *terms;
 	uint16 *rows;
 	int nrows;
@@ -497,9 +498,12 @@ run_executor(Program *program, Pass *pass, int n)
 	int nterms = list_length(program->terms);
 	char **errors = NULL;
 	char *message;
+	ListCell *cell;
 
 	if (program->state == NULL)
 		start_executor(program);
+	foreach(cell, program->state->columns)
+		vector_expand(&pass->columns[lfirst_int(cell)], n);
 	for (int t = 0; t < nterms; t++)
 	{
 		if (list_nth(program->computed, t) != NULL)
@@ -527,9 +531,10 @@ run_executor(Program *program, Pass *pass, int n)
  * Adds the terms to a batch that has the fixed ones, and drops the rows that
  * are filtered out or raise an error.  columns is indexed by attribute number
  * less one.  Returns NULL, or for each of the original rows its error or NULL.
+ * A term that is just a column may be left as decimals.
  */
 char **
-program_run(Program *program, const Vector *columns, Batch *batch)
+program_run(Program *program, Vector *columns, Batch *batch)
 {
 	int nterms = list_length(program->terms);
 	Vector *terms = palloc((NUM_FIXED_TERMS + nterms) * sizeof(Vector));
@@ -545,21 +550,19 @@ program_run(Program *program, const Vector *columns, Batch *batch)
 		if (program->aliases[t] != InvalidAttrNumber)
 			pass.terms[t] = columns[program->aliases[t] - 1];
 		else if (list_nth(program->computed, t) == NULL)
-			pass.terms[t] = (Vector){palloc0(batch->n * sizeof(Datum)),
-									 memset(palloc(batch->n), true, batch->n)};
+			pass.terms[t] = vector_of_nulls(batch->n);
 		else
 			pass.terms[t] = (Vector){NULL};
 	}
 	if (program->comparisons == NIL && !program->needs_executor)
 		return NULL;
 
-	pass.rows = palloc(batch->n * sizeof(uint16));
-	for (int i = 0; i < batch->n; i++)
-		pass.rows[i] = i;
+	pass.rows = all_rows(batch->n);
 	foreach(cell, program->comparisons)
 	{
 		Comparison *comparison = lfirst(cell);
 
+		vector_expand(&columns[comparison->attnum - 1], batch->n);
 		pass.nrows = compare(comparison, &columns[comparison->attnum - 1],
 							 pass.rows, pass.nrows);
 	}

@@ -37,6 +37,6 @@ extern void program_call(Program *program, List *guards,
 extern bool expression_can_raise(Expr *expression);
 extern Expr *guarded_expression(List *guards, Expr *expression);
 extern void program_prepare(Program *program);
-extern char **program_run(Program *program, const Vector *columns, Batch *batch);
+extern char **program_run(Program *program, Vector *columns, Batch *batch);
 
 #endif /* STREAMWIN_PROGRAM_H */

@@ -135,8 +135,8 @@ change_of(Delta *delta, const Datum *values, const bool *nulls)
 	row_write(&image, &delta->sink->windower->result_type, values, nulls);
 	SET_VARSIZE(image.data, image.len);
 	key = PointerGetDatum(image.data);
-	change = (Change *) group_lookup(&delta->changes, &(Vector){&key}, NULL, 1)
-				 .records[0];
+	change =
+		(Change *) group_lookup(&delta->changes, &(Vector){&key}, 1).records[0];
 	MemoryContextSwitchTo(previous);
 	MemoryContextReset(delta->row_context);
 	return change;
@@ -333,10 +333,10 @@ static List *
 windows_to_compare(Delta *delta)
 {
 	List *windows = NIL;
-	uint32 position = 0;
+	GroupScan scan = {0};
 	Ref ref;
 
-	while ((ref = group_next(&delta->changes, &position)) != 0)
+	while ((ref = group_next(&delta->changes, &scan)) != 0)
 	{
 		Change *change = arena_at(delta->changes.arena, ref);
 
@@ -393,7 +393,7 @@ delete_outdated(Delta *delta)
 void
 delta_apply(Delta *delta)
 {
-	uint32 position = 0;
+	GroupScan scan = {0};
 	Ref ref;
 
 	if (delta_is_empty(delta))
@@ -402,7 +402,7 @@ delta_apply(Delta *delta)
 		table_writer_flush(delta->sink->result);
 	delete_outdated(delta);
 
-	while ((ref = group_next(&delta->changes, &position)) != 0)
+	while ((ref = group_next(&delta->changes, &scan)) != 0)
 	{
 		Change *change = arena_at(delta->changes.arena, ref);
 		MemoryContext previous = MemoryContextSwitchTo(delta->row_context);

@@ -64,12 +64,6 @@ arena_at(const Arena *arena, Ref ref)
 		   (Size) (ref & ((1 << REF_OFFSET_BITS) - 1)) * ARENA_ALIGN;
 }
 
-/* The Ref of an ARENA_ALIGN-ed field, and the way back. */
-#define FIELD_REF(ref, type, field) \
-	((ref) + (Ref) (offsetof(type, field) / ARENA_ALIGN))
-#define OWNER_REF(ref, type, field) \
-	((ref) - (Ref) (offsetof(type, field) / ARENA_ALIGN))
-
 /* arena.c */
 extern Arena *arena_create(dsa_area *area);
 extern void arena_reset(Arena *arena);

@@ -1,10 +1,6 @@
 /*
  * group.h
  *	  A hash table of records in an arena, looked up a batch at a time.
- *
- * A group is identified by its owner, such as a slice of time, and its keys.
- * One table serves all owners, so that a batch need not be split among them
- * and an owner with few groups costs next to nothing.
  */
 #ifndef STREAMWIN_GROUP_H
 #define STREAMWIN_GROUP_H
@@ -16,8 +12,7 @@
 typedef struct GroupHeader
 {
 	uint32 hash;
-	Ref owner;
-	Ref next; /* for the owner to list its groups by */
+	Ref chain; /* the next group in its bucket */
 } GroupHeader;
 
 /* The part of a table that lives in the arena.  All zeros is empty. */
@@ -26,6 +21,7 @@ typedef struct GroupIndex
 	Ref buckets;
 	uint32 size;
 	uint32 count;
+	uint64 inverse; /* 2^64 / size, rounded up */
 } GroupIndex;
 
 typedef struct GroupKey
@@ -50,7 +46,7 @@ typedef struct GroupTable
 	GroupLayout *layout;
 } GroupTable;
 
-/* The result of a lookup: a group per row, and those among them that are new. */
+/* The result of a lookup: a group per row, and the new ones in order of row. */
 typedef struct Groups
 {
 	char **records;
@@ -59,23 +55,59 @@ typedef struct Groups
 	int ncreated;
 } Groups;
 
+/* A walk over all of a table's groups, which starts as all zeros. */
+typedef struct GroupScan
+{
+	uint32 bucket;
+	Ref next;
+} GroupScan;
+
+/* group.c */
 extern void group_layout_init(GroupLayout *layout, int header, KeyType *keys,
 							  int nkeys);
 extern Vector *group_stored_keys(const GroupLayout *layout, const Vector *keys,
 								 int n);
 extern Vector *group_keys_of(const Arena *arena, const GroupLayout *layout,
 							 char *const *records, int n);
-extern uint32 *group_hash(const GroupLayout *layout, const Vector *keys,
-						  const Ref *owners, int n);
-extern Groups group_lookup(const GroupTable *table, const Vector *keys,
-						   const Ref *owners, int n);
 extern void group_reserve(const GroupTable *table, uint32 count);
-extern Ref group_load(const GroupTable *table, Ref owner, BlobReader *in);
+extern Ref group_create(const GroupTable *table, const Vector *keys, int row,
+						uint32 hash);
+extern void group_save_count(const GroupTable *table, BlobWriter *out);
+extern uint32 group_load_count(const GroupTable *table, BlobReader *in);
+extern Ref group_load(const GroupTable *table, BlobReader *in);
 extern void group_delete(const GroupTable *table, Ref ref);
-extern void group_delete_list(const GroupTable *table, Ref list);
 extern Size group_spare_bytes(const GroupTable *table);
-extern Ref group_next(const GroupTable *table, uint32 *position);
+extern Ref group_next(const GroupTable *table, GroupScan *scan);
+extern void group_forget_all(const GroupTable *table);
 extern void group_delete_all(const GroupTable *table);
+
+/* lookup.c */
+extern uint32 *group_hash(const GroupLayout *layout, const Vector *keys, int n);
+extern Groups group_lookup(const GroupTable *table, const Vector *keys, int n);
+
+/* A table's buckets, ready for finding the one that a hash belongs to. */
+typedef struct Buckets
+{
+	Ref *heads;
+	uint64 size;
+	uint64 inverse;
+} Buckets;
+
+static inline Buckets
+group_buckets(const GroupTable *table)
+{
+	return (Buckets){arena_at(table->arena, table->index->buckets),
+					 table->index->size, table->index->inverse};
+}
+
+/* The one at hash % size, by Lemire's method, which needs no division. */
+static inline Ref *
+bucket_for(const Buckets *buckets, uint32 hash)
+{
+	uint64 fraction = buckets->inverse * hash;
+
+	return &buckets->heads[(uint64) ((uint128) fraction * buckets->size >> 64)];
+}
 
 static inline Datum
 group_key(const Arena *arena, const GroupKey *key, const char *record,

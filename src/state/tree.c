@@ -2,7 +2,7 @@
  * tree.c
  *	  A treap whose links are Refs.
  *
- * PostgreSQL's rbtree and pairingheap link by pointer, which a copied arena
+ * PostgreSQL's rbtree links by pointer, which a copied arena
  * could not follow.  A node's priority is a hash of its Ref, and its Ref also
  * breaks ties between equal keys.
  */
@@ -95,13 +95,6 @@ tree_delete(Arena *arena, Ref *tree, Ref ref)
 	*tree = less != 0 ? less : greater;
 }
 
-void
-tree_move(Arena *arena, Ref *tree, Ref node, int64 key)
-{
-	tree_delete(arena, tree, node);
-	tree_insert(arena, tree, node, key);
-}
-
 static Ref
 first_after(const Arena *arena, Ref tree, int64 key, Ref ref)
 {
@@ -133,25 +126,4 @@ Ref
 tree_next(const Arena *arena, Ref tree, Ref node)
 {
 	return first_after(arena, tree, tree_key(arena, node), node);
-}
-
-/* The last node whose key is at most this, or 0. */
-Ref
-tree_floor(const Arena *arena, Ref tree, int64 key)
-{
-	Ref found = 0;
-
-	while (tree != 0)
-	{
-		TreeNode *node = node_at(arena, tree);
-
-		if (node->key <= key)
-		{
-			found = tree;
-			tree = node->right;
-		}
-		else
-			tree = node->left;
-	}
-	return found;
 }

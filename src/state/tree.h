@@ -1,9 +1,8 @@
 /*
  * tree.h
- *	  Ordered sets of records in an arena: slices, sessions, timers, sources.
+ *	  Ordered sets of records in an arena: slices, and the sessions of a key.
  *
- * A tree is the Ref of its root.  Nodes are fields of the records, at an offset
- * that is a multiple of ARENA_ALIGN.  Keys may repeat.
+ * A tree is the Ref of its root.  Its records begin with a TreeNode.
  */
 #ifndef STREAMWIN_TREE_H
 #define STREAMWIN_TREE_H
@@ -17,10 +16,6 @@ typedef struct TreeNode
 	int64 key;
 } TreeNode;
 
-#define ASSERT_TREE_NODE(type, field) \
-	StaticAssertDecl(offsetof(type, field) % ARENA_ALIGN == 0, \
-					 "misplaced tree node")
-
 static inline int64
 tree_key(const Arena *arena, Ref node)
 {
@@ -29,11 +24,26 @@ tree_key(const Arena *arena, Ref node)
 
 extern void tree_insert(Arena *arena, Ref *tree, Ref ref, int64 key);
 extern void tree_delete(Arena *arena, Ref *tree, Ref ref);
-extern void tree_move(Arena *arena, Ref *tree, Ref node, int64 key);
 
 extern Ref tree_ceiling(const Arena *arena, Ref tree, int64 key);
-extern Ref tree_floor(const Arena *arena, Ref tree, int64 key);
+
 extern Ref tree_next(const Arena *arena, Ref tree, Ref node);
+
+/* The last node whose key is at most this, or 0. */
+static inline Ref
+tree_floor(const Arena *arena, Ref tree, int64 key)
+{
+	Ref found = 0;
+
+	while (tree != 0)
+	{
+		TreeNode *node = arena_at(arena, tree);
+
+		found = node->key <= key ? tree : found;
+		tree = node->key <= key ? node->right : node->left;
+	}
+	return found;
+}
 
 static inline Ref
 tree_first(const Arena *arena, Ref tree)

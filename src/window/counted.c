@@ -21,16 +21,14 @@ typedef struct Counts
 /* The two timers exist only with a ttl, and are lazy. */
 typedef struct Key
 {
-	GroupHeader group; /* next is the oldest pane */
+	GroupHeader group;
+	Ref oldest; /* of its panes */
 	Ref newest;
-	TreeNode by_time;
-	TreeNode by_arrival;
+	QueuePlace by_time;
+	QueuePlace by_arrival;
 	Counts counts;
 	Bytes written;
 } Key;
-
-ASSERT_TREE_NODE(Key, by_time);
-ASSERT_TREE_NODE(Key, by_arrival);
 
 typedef struct PaneBounds
 {
@@ -71,12 +69,6 @@ pane_at(const Windower *windower, Ref ref)
 	return arena_at(windower->arena, ref);
 }
 
-static int64
-common_divisor(int64 a, int64 b)
-{
-	return b == 0 ? a : common_divisor(b, a % b);
-}
-
 static void
 counted_open(Windower *windower)
 {
@@ -86,40 +78,40 @@ counted_open(Windower *windower)
 					  windower->plan->nkeys);
 	layout_init(&self->layout, sizeof(Pane));
 	accums_lay_out(windower->plan->accums, &self->layout);
-	self->pane_rows = common_divisor(windower->def->size, windower->def->slide);
+	self->pane_rows =
+		(int64) common_divisor(windower->def->size, windower->def->slide);
 }
 
 static void
 arm_timers(Windower *windower, Ref ref)
 {
-	Counts *counts = &key_at(windower, ref)->counts;
+	Key *key = key_at(windower, ref);
 
 	if (windower->def->ttl == FOREVER)
 		return;
-	tree_insert(windower->arena, &windower->state->by_time,
-				FIELD_REF(ref, Key, by_time),
-				time_plus(counts->last_time, windower->def->ttl));
-	tree_insert(windower->arena, &windower->state->by_arrival,
-				FIELD_REF(ref, Key, by_arrival),
-				counts->last_arrival + windower->def->ttl);
+	queue_insert(windower->arena, &windower->state->by_time, ref, &key->by_time,
+				 time_plus(key->counts.last_time, windower->def->ttl));
+	queue_insert(windower->arena, &windower->state->by_arrival, ref,
+				 &key->by_arrival,
+				 key->counts.last_arrival + windower->def->ttl);
 }
 
 static void
 disarm_timers(Windower *windower, Ref ref)
 {
+	Key *key = key_at(windower, ref);
+
 	if (windower->def->ttl == FOREVER)
 		return;
-	tree_delete(windower->arena, &windower->state->by_time,
-				FIELD_REF(ref, Key, by_time));
-	tree_delete(windower->arena, &windower->state->by_arrival,
-				FIELD_REF(ref, Key, by_arrival));
+	queue_delete(windower->arena, &windower->state->by_time, key->by_time);
+	queue_delete(windower->arena, &windower->state->by_arrival, key->by_arrival);
 }
 
 static void
 append_pane(Windower *windower, Key *key, Ref pane)
 {
-	*(key->group.next == 0 ? &key->group.next :
-							 &pane_at(windower, key->newest)->next) = pane;
+	*(key->oldest == 0 ? &key->oldest : &pane_at(windower, key->newest)->next) =
+		pane;
 	key->newest = pane;
 }
 
@@ -128,10 +120,10 @@ drop_panes(Windower *windower, Key *key, int64 before_row)
 {
 	Ref ref;
 
-	while ((ref = key->group.next) != 0 &&
+	while ((ref = key->oldest) != 0 &&
 		   pane_at(windower, ref)->bounds.first_row < before_row)
 	{
-		key->group.next = pane_at(windower, ref)->next;
+		key->oldest = pane_at(windower, ref)->next;
 		record_free(windower->arena, &((Counted *) windower)->layout, ref);
 	}
 }
@@ -148,12 +140,12 @@ free_key(Windower *windower, Ref ref)
 static void
 emit_rows(Windower *windower, Key *key, int64 before_row, bool closed)
 {
-	Pane *pane = pane_at(windower, key->group.next);
+	Pane *pane = pane_at(windower, key->oldest);
 	KeyedWindow window = {(char *) key, windower->arena, (char *) pane,
 						  DT_NOEND,		DT_NOBEGIN,		 closed};
 	bool several;
 
-	if (key->group.next == 0)
+	if (key->oldest == 0)
 		return;
 	several = pane->next != 0 &&
 			  pane_at(windower, pane->next)->bounds.first_row < before_row;
@@ -165,7 +157,7 @@ emit_rows(Windower *windower, Key *key, int64 before_row, bool closed)
 					 arena_alloc0(windower->scratch,
 								  ((Counted *) windower)->layout.size));
 	}
-	for (Ref ref = key->group.next;
+	for (Ref ref = key->oldest;
 		 ref != 0 &&
 		 (pane = pane_at(windower, ref))->bounds.first_row < before_row;
 		 ref = pane->next)
@@ -189,7 +181,7 @@ close_window(Windower *windower, Closing closing)
 	emit_rows(windower, key, closing.rows, true);
 	drop_panes(windower, key,
 			   closing.rows - (windower->def->size - windower->def->slide));
-	if (key->group.next == 0 && key->counts.rows == closing.rows)
+	if (key->oldest == 0 && key->counts.rows == closing.rows)
 		free_key(windower, closing.key);
 }
 
@@ -234,9 +226,8 @@ note_activity(Windower *windower, Ref ref, TimestampTz time)
 static uint8 *
 counted_add(Windower *windower, int input, Batch *batch)
 {
-	Groups keys =
-		group_lookup(&windower->table, windower_keys(windower, input, batch),
-					 NULL, batch->n);
+	Groups keys = group_lookup(&windower->table,
+							   windower_keys(windower, input, batch), batch->n);
 	int fire_when = windower->plan->inputs[input].fire_when;
 	const Vector *condition =
 		fire_when != NO_TERM ? &batch->terms[fire_when] : NULL;
@@ -290,15 +281,11 @@ retire(Windower *windower, Ref ref)
 void
 counted_fire_all(Windower *windower)
 {
-	uint32 position = 0;
+	GroupScan scan = {0};
 	Ref ref;
 
-	/* A deletion can move a later group back into the bucket just visited. */
-	while ((ref = group_next(&windower->table, &position)) != 0)
-	{
+	while ((ref = group_next(&windower->table, &scan)) != 0)
 		retire(windower, ref);
-		position--;
-	}
 }
 
 static void
@@ -317,44 +304,35 @@ check_silence(Windower *windower, Ref ref)
 	}
 }
 
-static void
-ring(Windower *windower, Ref timer)
-{
-	check_silence(windower, OWNER_REF(timer, Key, by_time));
-}
-
 /* The uptime at which a key may next expire, or FOREVER. */
 int64
 counted_next_expiry(Windower *windower)
 {
-	return tree_first_key(windower->arena, windower->state->by_arrival);
+	return queue_first_key(windower->arena, &windower->state->by_arrival);
 }
 
 static void
 counted_advance(Windower *windower, TimestampTz watermark)
 {
 	while (counted_next_expiry(windower) <= windower->uptime)
-		check_silence(windower,
-					  OWNER_REF(tree_first(windower->arena,
-										   windower->state->by_arrival),
-								Key, by_arrival));
+		check_silence(windower, queue_first(windower->arena,
+											&windower->state->by_arrival));
 }
 
 static bool
 counted_fire_next(Windower *windower, int64 limit)
 {
-	return keyed_fire_next(windower, limit, ring);
+	return keyed_fire_next(windower, limit, check_silence);
 }
 
 /* These windows have no end until they close. */
 static TimestampTz
 counted_emit_open(Windower *windower, TimestampTz until)
 {
-	uint32 position = 0;
+	GroupScan scan = {0};
 	Ref ref;
 
-	while (until == DT_NOEND &&
-		   (ref = group_next(&windower->table, &position)) != 0)
+	while (until == DT_NOEND && (ref = group_next(&windower->table, &scan)) != 0)
 	{
 		Key *key = key_at(windower, ref);
 
@@ -375,12 +353,12 @@ static TimestampTz
 counted_oldest_held(Windower *windower)
 {
 	TimestampTz oldest = DT_NOEND;
-	uint32 position = 0;
+	GroupScan scan = {0};
 	Ref ref;
 
-	while ((ref = group_next(&windower->table, &position)) != 0)
+	while ((ref = group_next(&windower->table, &scan)) != 0)
 	{
-		for (Ref pane = key_at(windower, ref)->group.next; pane != 0;
+		for (Ref pane = key_at(windower, ref)->oldest; pane != 0;
 			 pane = pane_at(windower, pane)->next)
 			oldest = Min(oldest, pane_at(windower, pane)->bounds.least);
 	}
@@ -392,17 +370,19 @@ counted_save(Windower *windower, BlobWriter *out)
 {
 	Arena *arena = windower->arena;
 	PaneBounds terminator = {-1};
-	uint32 position = 0;
+	GroupScan scan = {0};
 	Ref ref;
 
-	while ((ref = group_next(&windower->table, &position)) != 0)
+	group_save_count(&windower->table, out);
+
+	while ((ref = group_next(&windower->table, &scan)) != 0)
 	{
 		Key *key = key_at(windower, ref);
 
 		record_save(arena, &windower->layout.record, (char *) key, out);
 		blob_put(out, key->counts);
 		bytes_save(arena, &key->written, out);
-		for (Ref pane = key->group.next; pane != 0;
+		for (Ref pane = key->oldest; pane != 0;
 			 pane = pane_at(windower, pane)->next)
 		{
 			blob_put(out, pane_at(windower, pane)->bounds);
@@ -414,11 +394,11 @@ counted_save(Windower *windower, BlobWriter *out)
 }
 
 static void
-counted_load(Windower *windower, BlobReader *in, uint32 ngroups)
+counted_load(Windower *windower, BlobReader *in)
 {
-	while (ngroups-- > 0)
+	for (uint32 n = group_load_count(&windower->table, in); n > 0; n--)
 	{
-		Ref ref = group_load(&windower->table, 0, in);
+		Ref ref = group_load(&windower->table, in);
 		Key *key = key_at(windower, ref);
 		PaneBounds bounds;
 

@@ -55,13 +55,12 @@ void
 keyed_run_timers(Windower *windower, TimerCallback callback)
 {
 	WindowerState *state = windower->state;
-	Ref node;
 
-	while ((node = tree_first(windower->arena, state->by_time)) != 0 &&
-		   tree_key(windower->arena, node) <= state->fired_to)
+	while (state->by_time.count > 0 &&
+		   keyed_next_due(windower) <= state->fired_to)
 	{
 		CHECK_FOR_INTERRUPTS();
-		callback(windower, node);
+		callback(windower, queue_first(windower->arena, &state->by_time));
 	}
 }
 
@@ -74,7 +73,7 @@ keyed_fire_next(Windower *windower, int64 limit, TimerCallback callback)
 	TimestampTz next = keyed_next_due(windower);
 
 	state->fired_to = Max(state->fired_to, Min(next, due));
-	if (state->by_time == 0 || next > due)
+	if (state->by_time.count == 0 || next > due)
 		return false;
 	keyed_run_timers(windower, callback);
 	return true;
@@ -83,5 +82,5 @@ keyed_fire_next(Windower *windower, int64 limit, TimerCallback callback)
 TimestampTz
 keyed_next_due(Windower *windower)
 {
-	return tree_first_key(windower->arena, windower->state->by_time);
+	return queue_first_key(windower->arena, &windower->state->by_time);
 }

@@ -33,7 +33,7 @@ struct Merger
 	Windower *windower;
 	const Grid *grid;
 	MemoryContext chunk_context;
-	GroupIndex index; /* of the blocks of all levels */
+
 	int nlevels;
 	Level levels[MAX_LEVELS];
 };
@@ -51,7 +51,7 @@ Merger *
 merger_create(Windower *windower, const Grid *grid, const SliceSet *slices)
 {
 	Merger *merger = palloc0(sizeof(Merger));
-	GroupTable cache = {arena_create(NULL), &merger->index, &windower->layout};
+	Arena *cache = arena_create(NULL);
 
 	merger->windower = windower;
 	merger->grid = grid;
@@ -67,35 +67,29 @@ merger_create(Windower *windower, const Grid *grid, const SliceSet *slices)
 	{
 		Level *level = &merger->levels[merger->nlevels++];
 
-		*level = (Level){{cache, &level->tree}, width};
+		*level = (Level){{cache, slices->layout, &level->tree}, width};
 	}
 	return merger;
 }
 
 static void
-merge_slice(Merger *merger, Target target, const SliceSet *set, Ref slice)
+merge_slice(Merger *merger, Target target, const SliceSet *set, Ref ref)
 {
-	const GroupTable *table = &target.set->table;
+	GroupTable table = slice_table(target.set, target.slice);
 	MemoryContext previous = MemoryContextSwitchTo(merger->chunk_context);
+	const Slice *slice = slice_at(set, ref);
 	char *records[MAX_BATCH_ROWS];
-	Ref owners[MAX_BATCH_ROWS];
-	Ref rest = slice_at(set, slice)->groups;
+	uint32 position = 0;
 	int n;
 
-	group_reserve(table, slice_at(set, slice)->ngroups);
-	while ((n = slice_take_groups(set->table.arena, &rest, records)) > 0)
+	group_reserve(&table, slice->index.count);
+	while ((n = slice_read(set->arena, slice, &position, records)) > 0)
 	{
-		Groups merged;
+		Vector *keys = group_keys_of(set->arena, set->layout, records, n);
 
-		for (int i = 0; i < n; i++)
-			owners[i] = target.slice;
-		merged = group_lookup(table,
-							  group_keys_of(set->table.arena, table->layout,
-											records, n),
-							  owners, n);
-		slice_link_groups(target.set, &merged);
-		accums_merge(merger->windower->plan->accums, table->arena,
-					 merged.records, set->table.arena, records, n);
+		accums_merge(merger->windower->plan->accums, table.arena,
+					 slice_lookup(target.set, target.slice, keys, n),
+					 set->arena, records, n);
 		MemoryContextReset(merger->chunk_context);
 	}
 	MemoryContextSwitchTo(previous);
@@ -171,17 +165,15 @@ merge_range(Merger *merger, Target target, int level, Tick from, Tick to)
 }
 
 /*
- * The list of a window's groups, and their arena.  They last until the
- * windower's scratch arena is reset.
+ * A slice with a window's groups, and its arena.  It lasts until the windower's
+ * scratch arena is reset.
  */
-Ref
+const Slice *
 merger_window(Merger *merger, Tick start, Tick end, const Arena **arena)
 {
 	const SliceSet *slices = &merger->levels[0].set;
-	GroupIndex index = {0};
 	Ref tree = 0;
-	SliceSet scratch = {
-		{merger->windower->scratch, &index, slices->table.layout}, &tree};
+	SliceSet scratch = {merger->windower->scratch, slices->layout, &tree};
 	Target target = {slices, slice_from(slices, start)};
 
 	if (has_several_slices(merger, start, end))
@@ -189,16 +181,15 @@ merger_window(Merger *merger, Tick start, Tick end, const Arena **arena)
 		target = (Target){&scratch, slice_create(&scratch, start)};
 		merge_range(merger, target, merger->nlevels - 1, start, end);
 	}
-	*arena = target.set->table.arena;
-	return slice_at(target.set, target.slice)->groups;
+	*arena = target.set->arena;
+	return slice_at(target.set, target.slice);
 }
 
 /* Must be called for a slice that is about to change or go. */
 void
 merger_forget(Merger *merger, Tick slice_start)
 {
-	for (int level = 1; level < merger->nlevels && merger->index.count > 0;
-		 level++)
+	for (int level = 1; level < merger->nlevels; level++)
 	{
 		const SliceSet *blocks = &merger->levels[level].set;
 		Ref block = slice_find(blocks, block_start(merger, level, slice_start));

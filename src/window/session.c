@@ -10,8 +10,13 @@
 
 #include "window/windower.h"
 
-/* The key's record is a plain GroupHeader, whose next field is the tree's root. */
-#define SESSIONS(key) (((GroupHeader *) (key))->next)
+typedef struct Key
+{
+	GroupHeader group;
+	Ref sessions; /* a tree */
+} Key;
+
+#define SESSIONS(key) (((Key *) (key))->sessions)
 
 typedef struct SessionStatus
 {
@@ -24,13 +29,11 @@ typedef struct SessionStatus
 typedef struct Session
 {
 	TreeNode by_start;
-	TreeNode timer;
 	SessionStatus status;
 	Bytes written;
 	Ref key;
+	QueuePlace timer;
 } Session;
-
-ASSERT_TREE_NODE(Session, timer);
 
 typedef struct Sessions
 {
@@ -44,13 +47,21 @@ session_at(const Windower *windower, Ref ref)
 	return arena_at(windower->arena, ref);
 }
 
+static Session *
+session_by_timer(const Windower *windower, QueuePlace place)
+{
+	return session_at(windower, queue_at(windower->arena,
+										 &windower->state->by_time, place)
+									->record);
+}
+
 static void
 session_open(Windower *windower)
 {
 	Sessions *self = (Sessions *) windower;
 
-	group_layout_init(&windower->layout, sizeof(GroupHeader),
-					  windower->plan->keys, windower->plan->nkeys);
+	group_layout_init(&windower->layout, sizeof(Key), windower->plan->keys,
+					  windower->plan->nkeys);
 	layout_init(&self->layout, sizeof(Session));
 	accums_lay_out(windower->plan->accums, &self->layout);
 }
@@ -79,8 +90,8 @@ link_session(Windower *windower, Ref key, Ref ref, TimestampTz start)
 	session->key = key;
 	tree_insert(windower->arena, &SESSIONS(arena_at(windower->arena, key)), ref,
 				start);
-	tree_insert(windower->arena, &windower->state->by_time,
-				FIELD_REF(ref, Session, timer), timer_due(windower, session));
+	queue_insert(windower->arena, &windower->state->by_time, ref,
+				 &session->timer, timer_due(windower, session));
 }
 
 static void
@@ -90,8 +101,7 @@ free_session(Windower *windower, Ref ref)
 
 	tree_delete(windower->arena,
 				&SESSIONS(arena_at(windower->arena, session->key)), ref);
-	tree_delete(windower->arena, &windower->state->by_time,
-				FIELD_REF(ref, Session, timer));
+	queue_delete(windower->arena, &windower->state->by_time, session->timer);
 	bytes_resize(windower->arena, &session->written, 0);
 	record_free(windower->arena, &((Sessions *) windower)->layout, ref);
 }
@@ -117,35 +127,36 @@ absorb(Windower *windower, Session *session, Ref other_ref, char **records,
 }
 
 /* The session that a row's span overlaps or touches, merged if there are two. */
-static Session *
+static inline Session *
 extend(Windower *windower, Ref sessions, TimestampTz start, TimestampTz end,
 	   char **records, int n)
 {
 	Ref ref = tree_floor(windower->arena, sessions, end);
 	Session *session = session_at(windower, ref);
-	Ref later = ref;
 
 	if (ref == 0 || session->status.end < start)
 		return NULL;
 
-	if (start < session->by_start.key)
+	/* Mostly it is the key's first, and then where the row starts is moot. */
+	if (unlikely(ref != sessions || session->by_start.left != 0) &&
+		start < session->by_start.key)
 	{
 		Ref earlier = tree_floor(windower->arena, sessions, start);
 
-		if (earlier == 0 || session_at(windower, earlier)->status.end < start)
-			session->by_start.key = start; /* which keeps the tree in order */
-		else
+		if (earlier != 0 && session_at(windower, earlier)->status.end >= start)
 		{
-			session = session_at(windower, ref = earlier);
-			absorb(windower, session, later, records, n);
+			session = session_at(windower, earlier);
+			absorb(windower, session, ref, records, n);
 		}
 	}
 
+	/* No other session is in the way, so the tree stays in order. */
+	session->by_start.key = Min(session->by_start.key, start);
 	session->status.end = Max(session->status.end, end);
 	session->status.current = false;
-	if (session->status.fired && session->timer.key != DT_NOBEGIN)
-		tree_move(windower->arena, &windower->state->by_time,
-				  FIELD_REF(ref, Session, timer), DT_NOBEGIN);
+	if (unlikely(session->status.fired))
+		queue_move(windower->arena, &windower->state->by_time, session->timer,
+				   DT_NOBEGIN);
 	return session;
 }
 
@@ -176,9 +187,8 @@ drop_key_if_empty(Windower *windower, Ref key)
 static uint8 *
 session_add(Windower *windower, int input, Batch *batch)
 {
-	Groups keys =
-		group_lookup(&windower->table, windower_keys(windower, input, batch),
-					 NULL, batch->n);
+	Groups keys = group_lookup(&windower->table,
+							   windower_keys(windower, input, batch), batch->n);
 	const Datum *times = batch->terms[TERM_TIME].values;
 	char **records = palloc(batch->n * sizeof(char *));
 	uint16 *rows = palloc(batch->n * sizeof(uint16));
@@ -234,9 +244,8 @@ emit_session(Windower *windower, Session *session, bool closed, bool remember)
 }
 
 static void
-ring(Windower *windower, Ref timer)
+ring(Windower *windower, Ref ref)
 {
-	Ref ref = OWNER_REF(timer, Session, timer);
 	Session *session = session_at(windower, ref);
 	SessionStatus *status = &session->status;
 	Ref key = session->key;
@@ -254,8 +263,8 @@ ring(Windower *windower, Ref timer)
 
 	if (!final)
 	{
-		tree_move(windower->arena, &windower->state->by_time, timer,
-				  timer_due(windower, session));
+		queue_move(windower->arena, &windower->state->by_time, session->timer,
+				   timer_due(windower, session));
 		return;
 	}
 	free_session(windower, ref);
@@ -279,10 +288,9 @@ session_emit_open(Windower *windower, TimestampTz until)
 {
 	TimestampTz next = DT_NOEND;
 
-	tree_foreach(timer, windower->arena, windower->state->by_time)
+	for (QueuePlace place = 0; place < windower->state->by_time.count; place++)
 	{
-		Session *session =
-			session_at(windower, OWNER_REF(timer, Session, timer));
+		Session *session = session_by_timer(windower, place);
 
 		if (session->status.end <= windower->state->fired_to)
 			continue;
@@ -301,10 +309,9 @@ sessions_overlapping(Windower *windower, TimeRange range)
 {
 	TimeRange hull = EMPTY_RANGE;
 
-	tree_foreach(timer, windower->arena, windower->state->by_time)
+	for (QueuePlace place = 0; place < windower->state->by_time.count; place++)
 	{
-		Session *session =
-			session_at(windower, OWNER_REF(timer, Session, timer));
+		Session *session = session_by_timer(windower, place);
 		TimeRange span = {session->by_start.key, session->status.end};
 
 		if (span.to > range.from && span.from < range.to)
@@ -325,10 +332,10 @@ static TimestampTz
 session_oldest_held(Windower *windower)
 {
 	TimestampTz oldest = DT_NOEND;
-	uint32 position = 0;
+	GroupScan scan = {0};
 	Ref key;
 
-	while ((key = group_next(&windower->table, &position)) != 0)
+	while ((key = group_next(&windower->table, &scan)) != 0)
 	{
 		TimestampTz start =
 			tree_first_key(windower->arena,
@@ -344,10 +351,12 @@ session_save(Windower *windower, BlobWriter *out)
 {
 	Arena *arena = windower->arena;
 	TimestampTz terminator = DT_NOEND;
-	uint32 position = 0;
+	GroupScan scan = {0};
 	Ref key;
 
-	while ((key = group_next(&windower->table, &position)) != 0)
+	group_save_count(&windower->table, out);
+
+	while ((key = group_next(&windower->table, &scan)) != 0)
 	{
 		record_save(arena, &windower->layout.record, arena_at(arena, key), out);
 		tree_foreach(ref, arena, SESSIONS(arena_at(arena, key)))
@@ -365,11 +374,11 @@ session_save(Windower *windower, BlobWriter *out)
 }
 
 static void
-session_load(Windower *windower, BlobReader *in, uint32 ngroups)
+session_load(Windower *windower, BlobReader *in)
 {
-	while (ngroups-- > 0)
+	for (uint32 n = group_load_count(&windower->table, in); n > 0; n--)
 	{
-		Ref key = group_load(&windower->table, 0, in);
+		Ref key = group_load(&windower->table, in);
 		TimestampTz start;
 
 		for (blob_get(in, start); start != DT_NOEND; blob_get(in, start))

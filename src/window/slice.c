@@ -1,6 +1,6 @@
 /*
  * slice.c
- *	  An ordered set of slices.
+ *	  An ordered set of slices, each with a table of groups.
  */
 #include "postgres.h"
 
@@ -13,8 +13,7 @@ slice_from(const SliceSet *set, Tick tick)
 {
 	if (tick > PG_INT64_MAX)
 		return 0;
-	return tree_ceiling(set->table.arena, *set->tree,
-						(int64) Max(tick, PG_INT64_MIN));
+	return tree_ceiling(set->arena, *set->tree, (int64) Max(tick, PG_INT64_MIN));
 }
 
 Ref
@@ -28,51 +27,82 @@ slice_find(const SliceSet *set, Tick start)
 Ref
 slice_create(const SliceSet *set, Tick start)
 {
-	Ref ref = arena_alloc0(set->table.arena, sizeof(Slice));
+	Ref ref = arena_alloc0(set->arena, sizeof(Slice));
 
-	tree_insert(set->table.arena, set->tree, ref, (int64) start);
+	tree_insert(set->arena, set->tree, ref, (int64) start);
 	return ref;
 }
 
-/* Lists the groups that a lookup has created under their slices. */
-void
-slice_link_groups(const SliceSet *set, const Groups *groups)
+/* Finds or creates the record of each row of a batch. */
+char **
+slice_lookup(const SliceSet *set, Ref slice, const Vector *keys, int n)
 {
-	for (int i = 0; i < groups->ncreated; i++)
-	{
-		GroupHeader *group = arena_at(set->table.arena, groups->created[i]);
-		Slice *slice = slice_at(set, group->owner);
+	GroupTable table = slice_table(set, slice);
+	Groups groups = group_lookup(&table, keys, n);
 
-		group->next = slice->groups;
-		slice->groups = groups->created[i];
-		slice->ngroups++;
-	}
+	bytes_append(set->arena, &slice_at(set, slice)->groups, groups.created,
+				 groups.ncreated * sizeof(Ref));
+	return groups.records;
 }
 
 void
-slice_drop(const SliceSet *set, Ref slice)
+slice_drop(const SliceSet *set, Ref ref)
 {
+	GroupTable table = slice_table(set, ref);
+	Slice *slice = slice_at(set, ref);
+	const Ref *groups = (const Ref *) bytes_data(set->arena, &slice->groups);
+
 	CHECK_FOR_INTERRUPTS();
-	group_delete_list(&set->table, slice_at(set, slice)->groups);
-	tree_delete(set->table.arena, set->tree, slice);
-	arena_free(set->table.arena, slice, sizeof(Slice));
+
+	/* Newest first, so that the next slice is given them in order of address. */
+	for (uint32 i = slice->index.count; i-- > 0;)
+		record_free(set->arena, &set->layout->record, groups[i]);
+	group_forget_all(&table);
+	bytes_resize(set->arena, &slice->groups, 0);
+	tree_delete(set->arena, set->tree, ref);
+	arena_free(set->arena, ref, sizeof(Slice));
 }
 
-/* Takes up to a batch of records off a list of groups. */
+/* Reads up to a batch of a slice's records, from *position 0 on. */
 int
-slice_take_groups(const Arena *arena, Ref *list, char **records)
+slice_read(const Arena *arena, const Slice *slice, uint32 *position,
+		   char **records)
 {
-	Ref next = *list;
-	int n = 0;
+	const Ref *groups = (const Ref *) bytes_data(arena, &slice->groups);
+	int n = (int) Min(slice->index.count - *position, MAX_BATCH_ROWS);
 
 	CHECK_FOR_INTERRUPTS();
-	while (next != 0 && n < MAX_BATCH_ROWS)
+	for (int i = 0; i < n; i++)
 	{
-		GroupHeader *group = arena_at(arena, next);
-
-		next = group->next;
-		records[n++] = (char *) group;
+		records[i] = arena_at(arena, groups[*position + i]);
+		__builtin_prefetch(records[i]);
 	}
-	*list = next;
+	*position += n;
 	return n;
+}
+
+void
+slice_save(const SliceSet *set, Ref ref, BlobWriter *out)
+{
+	GroupTable table = slice_table(set, ref);
+	const Ref *groups =
+		(const Ref *) bytes_data(set->arena, &slice_at(set, ref)->groups);
+
+	group_save_count(&table, out);
+	for (uint32 i = 0; i < table.index->count; i++)
+		record_save(set->arena, &set->layout->record,
+					arena_at(set->arena, groups[i]), out);
+}
+
+/* Into a slice with no groups yet. */
+void
+slice_load(const SliceSet *set, Ref ref, BlobReader *in)
+{
+	GroupTable table = slice_table(set, ref);
+	uint32 count = group_load_count(&table, in);
+	Ref *groups = (Ref *) bytes_resize(set->arena, &slice_at(set, ref)->groups,
+									   count * sizeof(Ref));
+
+	for (uint32 i = 0; i < count; i++)
+		groups[i] = group_load(&table, in);
 }

@@ -10,15 +10,16 @@
 typedef struct Slice
 {
 	TreeNode node; /* keyed by its start */
-	Ref groups;
-	uint32 ngroups;
-	bool dirty; /* has had rows since a window that covers it fired */
+	GroupIndex index;
+	Bytes groups; /* their Refs, oldest first, which decides ties in a top-N */
+	bool dirty;	  /* has had rows since a window that covers it fired */
 } Slice;
 
-/* Slices in order, and the table that holds their groups. */
+/* Slices in order. */
 typedef struct SliceSet
 {
-	GroupTable table;
+	Arena *arena;
+	GroupLayout *layout;
 	Ref *tree;
 } SliceSet;
 
@@ -27,16 +28,26 @@ typedef struct Merger Merger;
 static inline Slice *
 slice_at(const SliceSet *set, Ref ref)
 {
-	return arena_at(set->table.arena, ref);
+	return arena_at(set->arena, ref);
+}
+
+static inline GroupTable
+slice_table(const SliceSet *set, Ref ref)
+{
+	return (GroupTable){set->arena, &slice_at(set, ref)->index, set->layout};
 }
 
 /* slice.c */
 extern Ref slice_from(const SliceSet *set, Tick tick);
 extern Ref slice_find(const SliceSet *set, Tick start);
 extern Ref slice_create(const SliceSet *set, Tick start);
-extern void slice_link_groups(const SliceSet *set, const Groups *groups);
+extern char **slice_lookup(const SliceSet *set, Ref slice, const Vector *keys,
+						   int n);
 extern void slice_drop(const SliceSet *set, Ref slice);
-extern int slice_take_groups(const Arena *arena, Ref *list, char **records);
+extern int slice_read(const Arena *arena, const Slice *slice, uint32 *position,
+					  char **records);
+extern void slice_save(const SliceSet *set, Ref slice, BlobWriter *out);
+extern void slice_load(const SliceSet *set, Ref slice, BlobReader *in);
 
 /* sliced.c */
 extern void sliced_forget(Windower *windower, TimeRange buckets);
@@ -44,8 +55,8 @@ extern void sliced_forget(Windower *windower, TimeRange buckets);
 /* merge.c */
 extern Merger *merger_create(Windower *windower, const Grid *grid,
 							 const SliceSet *slices);
-extern Ref merger_window(Merger *merger, Tick start, Tick end,
-						 const Arena **arena);
+extern const Slice *merger_window(Merger *merger, Tick start, Tick end,
+								  const Arena **arena);
 extern void merger_forget(Merger *merger, Tick slice_start);
 
 #endif /* STREAMWIN_SLICE_H */

@@ -9,12 +9,8 @@
  */
 #include "postgres.h"
 
-#include "compat/vectorized.h"
 #include "log/segment.h"
 #include "window/slice.h"
-
-/* A batch is matched against this many slices by whole passes over it. */
-#define MAX_PASSES 4
 
 typedef struct Sliced
 {
@@ -25,7 +21,6 @@ typedef struct Sliced
 	Tick first_open; /* the end of the first window that is not final */
 	List *dirty;	 /* slices */
 	MemoryContext context;
-
 } Sliced;
 
 /* What becomes of rows with times in a range. */
@@ -35,6 +30,16 @@ typedef struct Span
 	Ref slice; /* 0 if they are in no window */
 	Verdict verdict;
 } Span;
+
+/* A batch that is being spread over slices. */
+typedef struct Assignment
+{
+	int n;
+	const TimestampTz *times;
+	const Vector *keys;
+	char **records;	 /* NULL for a row in no window */
+	uint8 *verdicts; /* NULL while every row is in a slice, and accepted */
+} Assignment;
 
 static Tick
 first_open_at(const Sliced *self, TimestampTz watermark)
@@ -55,7 +60,8 @@ sliced_open(Windower *windower)
 	accums_lay_out(windower->plan->accums, &windower->layout.record);
 	self->first_open = first_open_at(self, windower->state->watermark);
 	self->context = CurrentMemoryContext;
-	self->slices = (SliceSet){windower->table, &windower->state->by_time};
+	self->slices = (SliceSet){windower->arena, &windower->layout,
+							  &windower->state->slices};
 	self->merger = merger_create(windower, &self->grid, &self->slices);
 }
 
@@ -87,6 +93,20 @@ span_between_windows(const Sliced *self, Span span, TimestampTz time)
 	return span;
 }
 
+/* A slice is likely to have as many groups as the one just before it. */
+static Ref
+start_slice(Sliced *self, Tick start)
+{
+	Ref before =
+		slice_find(&self->slices, grid_slice(&self->grid, start - 1).start);
+	Ref slice = slice_create(&self->slices, start);
+	GroupTable table = slice_table(&self->slices, slice);
+
+	if (before != 0)
+		group_reserve(&table, slice_at(&self->slices, before)->index.count);
+	return slice;
+}
+
 /* The caller is going to put at least one row in the span. */
 static Span
 span_of(Sliced *self, TimestampTz time)
@@ -108,7 +128,7 @@ span_of(Sliced *self, TimestampTz time)
 	{
 		span.slice = slice_find(&self->slices, bounds.start);
 		if (span.slice == 0)
-			span.slice = slice_create(&self->slices, bounds.start);
+			span.slice = start_slice(self, bounds.start);
 		merger_forget(self->merger, bounds.start);
 		if (bounds.first_end < self->first_open)
 			span.verdict = ROW_PARTLY_LATE;
@@ -119,82 +139,105 @@ span_of(Sliced *self, TimestampTz time)
 	return span;
 }
 
-/* One branch-free pass, since a batch's rows alternate between slices at random. */
-VECTORIZED static int
-assign_span(const Span *span, const Datum *times, int n, Ref *pg_restrict slices)
+/* rows is NULL if they are the whole batch. */
+static void
+assign_to_span(Sliced *self, Assignment *batch, Span span, const uint16 *rows,
+			   int n)
 {
-	Span copy = *span;
-	int count = 0;
+	int nkeys = self->base.layout.nkeys;
+	Vector *keys;
+	char **records;
 
-	for (int i = 0; i < n; i++)
+	for (int i = 0; (span.slice == 0 || span.verdict != ROW_ACCEPTED) && i < n;
+		 i++)
+		batch->verdicts =
+			windower_reject(batch->verdicts, batch->n,
+							rows != NULL ? rows[i] : i, span.verdict);
+	if (span.slice == 0)
+		return;
+	if (rows == NULL)
 	{
-		bool inside = range_has(copy.range, times[i]);
-
-		slices[i] |= copy.slice & -(Ref) inside;
-		count += inside;
+		batch->records =
+			slice_lookup(&self->slices, span.slice, batch->keys, n);
+		return;
 	}
-	return count;
+
+	keys = palloc(nkeys * sizeof(Vector));
+	for (int k = 0; k < nkeys; k++)
+		keys[k] = vector_gather(&batch->keys[k], rows, n);
+	records = slice_lookup(&self->slices, span.slice, keys, n);
+	for (int i = 0; i < n; i++)
+		batch->records[rows[i]] = records[i];
 }
 
-/* Sets each row's slice, and returns the verdicts if there are any. */
-static uint8 *
-assign(Sliced *self, const Datum *times, int n, Ref *slices)
+/*
+ * As in quicksort, splits rows into those before, in and after the span of the
+ * middle one.  It does not branch, since rows alternate between spans at random.
+ */
+static void
+assign(Sliced *self, Assignment *batch, uint16 *rows, int n)
 {
-	uint8 *verdicts = NULL;
-	Span span = {0};
-	int assigned = 0;
-	int passes = 0;
+	const TimestampTz *times = batch->times;
 
-	for (int i = 0; i < n && assigned < n; i++)
+	check_stack_depth();
+	while (n > 0)
 	{
-		if (slices[i] != 0)
-			continue;
-		if (!range_has(span.range, times[i]))
-			span = span_of(self, DatumGetTimestampTz(times[i]));
+		Span span = span_of(self, times[rows[n / 2]]);
+		uint16 *before = palloc(2 * sizeof(uint16) * n);
+		uint16 *inside = before + n;
+		Size nbefore = 0;
+		Size nafter = 0;
 
-		if (span.slice != 0 && span.verdict == ROW_ACCEPTED &&
-			passes++ < MAX_PASSES)
+		CHECK_FOR_INTERRUPTS();
+		for (int i = 0; i < n; i++)
 		{
-			assigned += assign_span(&span, times + i, n - i, slices + i);
-			continue;
+			uint16 row = rows[i];
+
+			before[nbefore] = inside[i - nbefore - nafter] = rows[nafter] = row;
+			nbefore += times[row] < span.range.from;
+			nafter += times[row] >= span.range.to;
 		}
-		slices[i] = span.slice;
-		if (span.verdict != ROW_ACCEPTED || span.slice == 0)
-			verdicts = windower_reject(verdicts, n, i, span.verdict);
+		assign_to_span(self, batch, span, inside, n - (int) (nbefore + nafter));
+		assign(self, batch, before, (int) nbefore);
+		pfree(before);
+		n = (int) nafter;
 	}
-	return verdicts;
 }
 
 static uint8 *
 sliced_add(Windower *windower, int input, Batch *batch)
 {
 	Sliced *self = (Sliced *) windower;
-	Ref *slices = palloc0(batch->n * sizeof(Ref));
-	uint8 *verdicts =
-		assign(self, batch->terms[TERM_TIME].values, batch->n, slices);
-	Groups groups;
+	int n = batch->n;
+	Assignment assignment = {n, (TimestampTz *) batch->terms[TERM_TIME].values,
+							 windower_keys(windower, input, batch)};
+	MinMax bounds = bounds_of(assignment.times, n);
+	Span span = span_of(self, bounds.least);
 
-	if (verdicts != NULL)
+	if (span.slice != 0 && bounds.greatest < span.range.to)
+		assign_to_span(self, &assignment, span, NULL, n);
+	else
 	{
-		uint16 *rows = palloc(batch->n * sizeof(uint16));
+		assignment.records = palloc0(n * sizeof(char *));
+		assign(self, &assignment, all_rows(n), n);
+	}
+
+	if (assignment.verdicts != NULL)
+	{
+		uint16 *rows = palloc(n * sizeof(uint16));
 		int kept = 0;
 
-		for (int i = 0; i < batch->n; i++)
+		for (int i = 0; i < n; i++)
 		{
 			rows[kept] = i;
-			slices[kept] = slices[i];
-			kept += slices[i] != 0;
+			assignment.records[kept] = assignment.records[i];
+			kept += assignment.records[i] != NULL;
 		}
 		batch_keep(batch, rows, kept);
 	}
-
-	groups =
-		group_lookup(&windower->table, windower_keys(windower, input, batch),
-					 slices, batch->n);
-	slice_link_groups(&self->slices, &groups);
-	accums_add(windower->plan->accums, input, windower->arena, groups.records,
-			   batch);
-	return verdicts;
+	accums_add(windower->plan->accums, input, windower->arena,
+			   assignment.records, batch);
+	return assignment.verdicts;
 }
 
 /* The window must have a slice. */
@@ -209,7 +252,8 @@ emit_window(Sliced *self, Tick end, bool closed)
 	char *records[MAX_BATCH_ROWS];
 	const Arena *arena;
 	Firing *firing;
-	Ref list;
+	const Slice *slice;
+	uint32 position = 0;
 	int n;
 
 	/* Where a zone skips an hour, the next window can be this one over again. */
@@ -219,12 +263,12 @@ emit_window(Sliced *self, Tick end, bool closed)
 			 start_time))
 		return;
 
-	list = merger_window(self->merger, start, end, &arena);
+	slice = merger_window(self->merger, start, end, &arena);
 	firing = windower_firing(&self->base);
 	if (output->begin_window != NULL)
 		output->begin_window(output, start_time, end_time);
 	firing_begin(firing, start_time, end_time, closed);
-	while ((n = slice_take_groups(arena, &list, records)) > 0)
+	while ((n = slice_read(arena, slice, &position, records)) > 0)
 		firing_add(firing, arena, records, n);
 	firing_end(firing);
 	if (output->end_window != NULL)
@@ -295,7 +339,7 @@ sliced_advance(Windower *windower, TimestampTz watermark)
 static Tick
 first_slice_needed_until(const Sliced *self)
 {
-	Tick first = tree_first_key(self->base.arena, self->base.state->by_time);
+	Tick first = tree_first_key(self->base.arena, self->base.state->slices);
 
 	return grid_slice(&self->grid, first).last_end;
 }
@@ -306,10 +350,10 @@ drop_final_slices(Sliced *self)
 	Windower *windower = &self->base;
 	WindowerState *state = windower->state;
 
-	while (state->by_time != 0 && first_slice_needed_until(self) <=
-									  Min(self->first_open - 1, state->fired_to))
+	while (state->slices != 0 && first_slice_needed_until(self) <=
+									 Min(self->first_open - 1, state->fired_to))
 	{
-		Ref ref = tree_first(windower->arena, state->by_time);
+		Ref ref = tree_first(windower->arena, state->slices);
 
 		merger_forget(self->merger, tree_key(windower->arena, ref));
 		slice_drop(&self->slices, ref);
@@ -373,7 +417,7 @@ sliced_next_due(Windower *windower)
 
 	if (next_window(self, windower->state->fired_to, &end))
 		due = grid_time(&self->grid, end);
-	if (windower->state->by_time != 0)
+	if (windower->state->slices != 0)
 		due = Min(due, time_plus(grid_time(&self->grid,
 										   first_slice_needed_until(self)),
 								 windower->def->allowed_lateness));
@@ -392,47 +436,26 @@ sliced_oldest_accepted(Windower *windower)
 static void
 sliced_save(Windower *windower, BlobWriter *out)
 {
-	Arena *arena = windower->arena;
+	Sliced *self = (Sliced *) windower;
+	int64 terminator = PG_INT64_MAX;
 
-	tree_foreach(ref, arena, windower->state->by_time)
+	tree_foreach(ref, windower->arena, windower->state->slices)
 	{
-		Slice *slice = arena_at(arena, ref);
-
-		blob_put(out, slice->node.key);
-		blob_put(out, slice->ngroups);
-		for (Ref group = slice->groups; group != 0;
-			 group = ((GroupHeader *) arena_at(arena, group))->next)
-			record_save(arena, &windower->layout.record, arena_at(arena, group),
-						out);
+		blob_put(out, slice_at(&self->slices, ref)->node.key);
+		slice_save(&self->slices, ref, out);
 	}
+	blob_put(out, terminator);
 }
 
 static void
-sliced_load(Windower *windower, BlobReader *in, uint32 ngroups)
+sliced_load(Windower *windower, BlobReader *in)
 {
 	Sliced *self = (Sliced *) windower;
+	int64 start;
 
 	self->first_open = first_open_at(self, windower->state->watermark);
-	while (windower->state->index.count < ngroups)
-	{
-		int64 start;
-		uint32 count;
-		Slice *slice;
-		Ref ref;
-		Ref *tail;
-
-		blob_get(in, start);
-		blob_get(in, count);
-		ref = slice_create(&self->slices, start);
-		slice = slice_at(&self->slices, ref);
-
-		/* Keep their order, which decides ties in a top-N. */
-		for (tail = &slice->groups; slice->ngroups < count; slice->ngroups++)
-		{
-			*tail = group_load(&windower->table, ref, in);
-			tail = &((GroupHeader *) arena_at(windower->arena, *tail))->next;
-		}
-	}
+	for (blob_get(in, start); start != PG_INT64_MAX; blob_get(in, start))
+		slice_load(&self->slices, slice_create(&self->slices, start), in);
 }
 
 const WindowerMethods sliced_windows = {

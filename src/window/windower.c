@@ -5,7 +5,9 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "common/hashfn.h"
 
+#include "log/decimal.h"
 #include "window/windower.h"
 
 static const WindowerMethods *const methods_by_kind[] = {
@@ -100,7 +102,10 @@ windower_keys(Windower *windower, int input, const Batch *batch)
 	Vector *keys = palloc(list_length(terms) * sizeof(Vector));
 
 	for (int k = 0; k < list_length(terms); k++)
+	{
 		keys[k] = batch->terms[list_nth_int(terms, k)];
+		vector_expand(&keys[k], batch->n);
+	}
 	return group_stored_keys(&windower->layout, keys, batch->n);
 }
 
@@ -108,11 +113,11 @@ windower_keys(Windower *windower, int input, const Batch *batch)
 uint32 *
 windower_partitions(Windower *windower, const Vector *keys, int n)
 {
-	uint32 *parts = group_hash(&windower->layout, keys, NULL, n);
+	uint32 *parts = group_hash(&windower->layout, keys, n);
 	uint64 nparts = windower->def->parallelism;
 
 	for (int i = 0; i < n; i++)
-		parts[i] = (parts[i] * nparts) >> 32;
+		parts[i] = (murmurhash32(parts[i]) * nparts) >> 32;
 	return parts;
 }
 
@@ -131,7 +136,7 @@ windower_save(Windower *windower, BlobWriter *out)
 {
 	blob_put(out, windower->state->watermark);
 	blob_put(out, windower->state->fired_to);
-	blob_put(out, windower->state->index.count);
+
 	windower->methods->save(windower, out);
 }
 
@@ -139,11 +144,7 @@ windower_save(Windower *windower, BlobWriter *out)
 void
 windower_load(Windower *windower, BlobReader *in)
 {
-	uint32 ngroups;
-
 	blob_get(in, windower->state->watermark);
 	blob_get(in, windower->state->fired_to);
-	blob_get(in, ngroups);
-	group_reserve(&windower->table, ngroups);
-	windower->methods->load(windower, in, ngroups);
+	windower->methods->load(windower, in);
 }

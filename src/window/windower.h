@@ -11,6 +11,7 @@
 #define STREAMWIN_WINDOWER_H
 
 #include "plan/firing.h"
+#include "state/queue.h"
 #include "state/tree.h"
 #include "window/extent.h"
 
@@ -58,9 +59,12 @@ typedef struct WindowerState
 {
 	TimestampTz watermark;
 	int64 fired_to;
+	Ref slices; /* a tree */
+
+	/* Only in keyed windows. */
 	GroupIndex index;
-	Ref by_time;	/* slices, or timers in event time */
-	Ref by_arrival; /* timers in uptime */
+	Queue by_time;	  /* timers in event time */
+	Queue by_arrival; /* timers in uptime */
 } WindowerState;
 
 typedef struct Windower Windower;
@@ -96,7 +100,7 @@ typedef struct WindowerMethods
 	TimestampTz (*oldest_held)(Windower *windower);
 
 	void (*save)(Windower *windower, BlobWriter *out);
-	void (*load)(Windower *windower, BlobReader *in, uint32 ngroups);
+	void (*load)(Windower *windower, BlobReader *in);
 } WindowerMethods;
 
 struct Windower
@@ -108,9 +112,9 @@ struct Windower
 	WindowerState *state;
 	int64 uptime; /* the clock's, kept current by the caller */
 
-	GroupLayout layout; /* of the records in the table */
-	GroupTable table;
-	Arena *scratch; /* for merged records while a window fires */
+	GroupLayout layout; /* of the keys, or of the groups in slices */
+	GroupTable table;	/* of the keys */
+	Arena *scratch;		/* for merged records while a window fires */
 	RowType result_type;
 
 	/* For the current transaction. */
@@ -142,7 +146,7 @@ typedef struct KeyedWindow
 	bool closed;
 } KeyedWindow;
 
-typedef void (*TimerCallback)(Windower *windower, Ref node);
+typedef void (*TimerCallback)(Windower *windower, Ref record);
 
 extern void keyed_emit(Windower *windower, const KeyedWindow *window,
 					   Bytes *written, bool remember);

@@ -1,0 +1,121 @@
+/*
+ * packed.c
+ *	  Packing and unpacking integers.
+ *
+ * Times, ids and counts within a batch lie close together, and are often
+ * multiples of some unit, such as a millisecond.  Every byte saved is written
+ * neither to the table nor to the WAL, and need not be read by each window.
+ *
+ * Codes are dealt out to LANES streams of bits, whose words alternate.  Codes
+ * that are neighbours then have the same shift, and unpack as one vector.
+ */
+#include "postgres.h"
+
+#include "port/pg_bitutils.h"
+
+#include "compat/vectorized.h"
+#include "log/packed.h"
+#include "log/value.h"
+
+#define LANES 8
+#define WORD_BITS 64
+#define MAX_UNIT ((UINT64CONST(1) << 57) - 1)
+
+static inline Size
+codes_per_lane(int n)
+{
+	return ((Size) n + LANES - 1) / LANES;
+}
+
+Size
+packed_size(const Packed *packed, int n)
+{
+	Size words =
+		(codes_per_lane(n) * packed->width + WORD_BITS - 1) / WORD_BITS;
+
+	return sizeof(Packed) + words * LANES * sizeof(uint64);
+}
+
+static uint64
+common_unit(const uint64 *distances, int n)
+{
+	uint64 unit = 0;
+
+	for (int i = 0; i < n && unit != 1; i++)
+		unit = common_divisor(distances[i], unit);
+	return unit == 0 || unit > MAX_UNIT ? 1 : unit;
+}
+
+/* Appends the values, which it overwrites.  out must end aligned. */
+void
+packed_write(StringInfo out, int64 *values, int n)
+{
+	MinMax bounds = n > 0 ? bounds_of(values, n) : (MinMax){0};
+	uint64 span = (uint64) bounds.greatest - (uint64) bounds.least;
+	uint64 *codes = (uint64 *) values;
+	Packed header = {bounds.least};
+	Packed *packed;
+	Size size;
+
+	for (int i = 0; i < n; i++)
+		codes[i] -= (uint64) bounds.least;
+	header.unit = common_unit(codes, n);
+	for (int i = 0; header.unit > 1 && i < n; i++)
+		codes[i] /= (uint64) header.unit;
+	header.width =
+		span > 0 ? pg_leftmost_one_pos64(span / (uint64) header.unit) + 1 : 0;
+
+	size = packed_size(&header, n);
+	packed = memset(value_reserve(out, (int) size), 0, size);
+	*packed = header;
+	for (Size i = 0; span > 0 && i < (Size) n; i++)
+	{
+		Size bit = i / LANES * header.width;
+		Size shift = bit % WORD_BITS;
+		uint64 *word = &packed->words[bit / WORD_BITS * LANES + i % LANES];
+
+		*word |= codes[i] << shift;
+		if (shift + header.width > WORD_BITS)
+			word[LANES] |= codes[i] >> (WORD_BITS - shift);
+	}
+}
+
+VECTORIZED static void
+unpack(const Packed *packed, Size length, Datum *pg_restrict values)
+{
+	Size width = packed->width;
+	uint64 mask = PG_UINT64_MAX >> (WORD_BITS - width);
+	uint64 base = packed->base;
+	uint64 unit = packed->unit;
+
+	for (Size bit = 0; bit < length * width; bit += width, values += LANES)
+	{
+		const uint64 *first = &packed->words[bit / WORD_BITS * LANES];
+		const uint64 *last =
+			&packed->words[(bit + width - 1) / WORD_BITS * LANES];
+		Size shift = bit % WORD_BITS;
+
+		/* A code that lies in one word is rotated out of it. */
+		for (int lane = 0; lane < LANES; lane++)
+			values[lane] = base + unit * ((first[lane] >> shift |
+										   last[lane] << (-shift % WORD_BITS)) &
+										  mask);
+	}
+}
+
+/* Returns the n values, in an array with room for at least so many. */
+Datum *
+packed_read(const Packed *packed, int n, int room)
+{
+	Datum *values = palloc(codes_per_lane(room) * LANES * sizeof(Datum));
+	Datum base = Int64GetDatum(packed->base);
+
+	if (packed->width > 0)
+		unpack(packed, codes_per_lane(n), values);
+	else
+	{
+		for (int i = 0; i < n; i++)
+			values[i] = base;
+	}
+	return values;
+}
