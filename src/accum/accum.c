@@ -87,18 +87,50 @@ add(Accum *accum, Arena *arena, char **records, const Batch *batch)
 	accum->methods->add(accum, arena, records, args.terms, args.n);
 }
 
+/*
+ * Takes an accumulator into a summary of a term, if it fits.  The first that
+ * has an argument decides on the term, which must have no NULLs in this batch.
+ */
+static bool
+join_summary(Summary *summary, int *term, Accum *accum, const Batch *batch)
+{
+	Accum **member = summary_member(summary, accum->methods);
+	int arg = accum->args != NIL ? linitial_int(accum->args) : *term;
+
+	if (member == NULL || *member != NULL || accum->filter != NO_TERM ||
+		(*term != NO_TERM && arg != *term) ||
+		(arg != NO_TERM && batch->terms[arg].nulls != NULL))
+		return false;
+	*member = accum;
+	*term = arg;
+	return true;
+}
+
 /* Adds each row of one input's batch to its record. */
 void
 accums_add(List *accums, int input, Arena *arena, char **records,
 		   const Batch *batch)
 {
+	Summary summary = {0};
+	int term = NO_TERM;
+	bool summarizes = false;
 	ListCell *cell;
 
 	foreach(cell, accums)
 	{
-		if (((Accum *) lfirst(cell))->input == input)
-			add(lfirst(cell), arena, records, batch);
+		Accum *accum = lfirst(cell);
+
+		if (accum->input != input)
+			continue;
+		if (join_summary(&summary, &term, accum, batch))
+			summarizes = true;
+		else
+			add(accum, arena, records, batch);
 	}
+	if (summarizes)
+		summary_add(&summary, records,
+					term != NO_TERM ? batch->terms[term].values : NULL,
+					batch->n);
 }
 
 /* Adds each of the other records, which stay as they are, to its record. */

@@ -20,6 +20,7 @@ typedef struct Batch
 	int n;
 	int nterms;
 	Vector *terms;
+	MinMax times; /* no row that has a time lies outside */
 } Batch;
 
 /* Every batch has these terms. */
@@ -86,7 +87,19 @@ extern void accums_add(List *accums, int input, Arena *arena, char **records,
 extern void accums_merge(List *accums, Arena *arena, char *const *records,
 						 const Arena *from_arena, char *const *from, int n);
 
+/* Accumulators of one argument that take a batch together.  Any may be NULL. */
+typedef struct Summary
+{
+	Accum *count;
+	Accum *sum;
+	Accum *min;
+	Accum *max;
+} Summary;
+
 /* integer.c */
+extern Accum **summary_member(Summary *summary, const AccumMethods *methods);
+extern void summary_add(const Summary *summary, char *const *records,
+						const Datum *values, int n);
 extern const AccumMethods count_rows_kernel;
 extern const AccumMethods count_values_kernel;
 extern const AccumMethods integer_sum_kernel;

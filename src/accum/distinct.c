@@ -13,10 +13,10 @@
 #include "port/pg_bitutils.h"
 
 #include "accum/accum.h"
+#include "compat/vectorized.h"
 
 #define MIN_SLOTS 4
 #define FAST_GROWTH_SLOTS 16384
-#define PREFETCH_DISTANCE 32
 
 #define BLOCK_VALUES 32
 #define LEAST_IN_BLOCKS (-(INT64CONST(1) << 36))
@@ -74,6 +74,12 @@ home(const Bytes *table, uint64 slot, SlotKind kind)
 	return (uint64) hash * table_size(table) >> 32;
 }
 
+static inline bool
+same_slot(uint64 a, uint64 b, SlotKind kind)
+{
+	return kind == SLOT_BLOCK ? a >> 32 == b >> 32 : a == b;
+}
+
 /* The slot that stands for the same block or integer, or else an empty one. */
 static inline uint64 *
 probe(const Arena *arena, const Bytes *table, uint64 slot, SlotKind kind)
@@ -81,8 +87,7 @@ probe(const Arena *arena, const Bytes *table, uint64 slot, SlotKind kind)
 	uint64 *slots = table_slots(arena, table);
 	uint32 s = home(table, slot, kind);
 
-	while (slots[s] != 0 && (kind == SLOT_BLOCK ? slots[s] >> 32 != slot >> 32 :
-												  slots[s] != slot))
+	while (slots[s] != 0 && !same_slot(slots[s], slot, kind))
 		s = (s + 1) & (table_size(table) - 1);
 	return &slots[s];
 }
@@ -114,20 +119,6 @@ make_room(Arena *arena, Bytes *table, uint32 used, SlotKind kind)
 {
 	if (unlikely(used >= table_size(table) / 2))
 		grow(arena, table, kind);
-}
-
-static inline bool
-is_in_blocks(Datum value)
-{
-	return (value - (uint64) LEAST_IN_BLOCKS) / BLOCK_VALUES <= PG_UINT32_MAX;
-}
-
-static inline uint64
-block_slot(Datum value)
-{
-	uint64 place = value - (uint64) LEAST_IN_BLOCKS;
-
-	return place / BLOCK_VALUES << 32 | UINT64CONST(1) << place % BLOCK_VALUES;
 }
 
 static pg_attribute_always_inline void
@@ -177,35 +168,76 @@ insert_value(Arena *arena, Set *set, KeyType *key, Datum stored, uint32 hash)
 	set->nslots_used++;
 }
 
-static inline void
-prefetch_home(const Arena *arena, const Set *set, Datum value)
+/*
+ * Most values find their slot at home.  They are dealt with first, in passes
+ * that let cache misses overlap, and before any table can move.
+ */
+static pg_attribute_always_inline void
+add_words(Arena *arena, char *const *records, int offset, const uint64 *slots,
+		  int n, SlotKind kind)
 {
-	if (is_in_blocks(value))
-		__builtin_prefetch(table_slots(arena, &set->blocks) +
-							   home(&set->blocks, block_slot(value), SLOT_BLOCK),
-						   1);
-	else
-		__builtin_prefetch(table_slots(arena, &set->slots) +
-							   home(&set->slots, value, SLOT_INTEGER),
-						   1);
+	const Arena blocks = {.base = arena->base};
+	uint64 *homes[MAX_BATCH_ROWS];
+	uint16 rows[MAX_BATCH_ROWS];
+	bool elsewhere[MAX_BATCH_ROWS];
+	uint64 nowhere = 0;
+	int count;
+
+	for (int i = 0; i < n; i++)
+	{
+		const Set *set = FIELD(Set, records[i], offset);
+		const Bytes *table = kind == SLOT_BLOCK ? &set->blocks : &set->slots;
+
+		homes[i] = table->ref != 0 ? table_slots(&blocks, table) +
+										 home(table, slots[i], kind) :
+									 &nowhere;
+		__builtin_prefetch(homes[i], 1);
+	}
+	for (int i = 0; i < n; i++)
+	{
+		uint64 found = *homes[i];
+		bool at_home = (found != 0) & same_slot(found, slots[i], kind);
+
+		*homes[i] = found | (slots[i] & -(uint64) at_home);
+		elsewhere[i] = !at_home;
+	}
+	count = rows_where(elsewhere, n, rows);
+	for (int i = 0; i < count; i++)
+		insert_word(arena, FIELD(Set, records[rows[i]], offset), slots[rows[i]],
+					kind);
+}
+
+VECTORIZED static uint64 *
+block_slots(const Datum *values, int n)
+{
+	uint64 *pg_restrict slots = palloc(n * sizeof(uint64));
+
+	for (int i = 0; i < n; i++)
+	{
+		uint64 place = values[i] - (uint64) LEAST_IN_BLOCKS;
+
+		slots[i] = place / BLOCK_VALUES << 32 | UINT64CONST(1)
+													<< place % BLOCK_VALUES;
+	}
+	return slots;
 }
 
 static void
 add_integers(Arena *arena, char *const *records, int offset,
 			 const Datum *values, int n)
 {
-	for (int i = 0; i < n; i++)
-	{
-		Set *set = FIELD(Set, records[i], offset);
+	int small = count_between((const int64 *) values, n, LEAST_IN_BLOCKS,
+							  -LEAST_IN_BLOCKS);
+	uint64 *blocks = block_slots(values, n);
 
-		if (i + PREFETCH_DISTANCE < n)
-			prefetch_home(arena,
-						  FIELD(Set, records[i + PREFETCH_DISTANCE], offset),
-						  values[i + PREFETCH_DISTANCE]);
-		if (is_in_blocks(values[i]))
-			insert_word(arena, set, block_slot(values[i]), SLOT_BLOCK);
-		else
-			insert_word(arena, set, values[i], SLOT_INTEGER);
+	if (small == n)
+		add_words(arena, records, offset, blocks, n, SLOT_BLOCK);
+	else if (small == 0)
+		add_words(arena, records, offset, values, n, SLOT_INTEGER);
+	else
+	{
+		for (int i = 0; i < n; i++)
+			add_integers(arena, &records[i], offset, &values[i], 1);
 	}
 }
 

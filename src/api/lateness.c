@@ -132,6 +132,7 @@ play_row(TupleTableSlot *slot, DestReceiver *receiver)
 	Player *player = (Player *) receiver;
 	MemoryContext previous = MemoryContextSwitchTo(player->row_context);
 	Clock *clock = player->clock;
+	MinMax bounds;
 	Vector time;
 	Vector source = {NULL};
 	Datum value;
@@ -146,7 +147,7 @@ play_row(TupleTableSlot *slot, DestReceiver *receiver)
 	time =
 		time_read_vector(&player->reader,
 						 &(Vector){&slot->tts_values[1], &slot->tts_isnull[1]},
-						 1);
+						 1, &bounds);
 	if (clock->streams[0].def->source_column != NULL)
 	{
 		value = slot->tts_values[2];
@@ -155,8 +156,8 @@ play_row(TupleTableSlot *slot, DestReceiver *receiver)
 			value = PointerGetDatum(PG_DETOAST_DATUM(value));
 		source = (Vector){&value, &slot->tts_isnull[2]};
 	}
-	clock_observe(clock, 0, source.values != NULL ? &source : NULL, &time, NULL,
-				  1);
+	clock_observe(clock, 0, source.values != NULL ? &source : NULL, &time,
+				  bounds, NULL, 1);
 	MemoryContextSwitchTo(previous);
 	MemoryContextReset(player->row_context);
 	return true;

@@ -155,10 +155,8 @@ clock_set_time(Clock *clock, TimestampTz now, TimestampTz epoch)
 /* The usual batch, from one source, moves its watermark in one step. */
 static bool
 observe_plain(Clock *clock, int index, const TimestampTz *times, int n,
-			  FutureLimits future)
+			  MinMax range, FutureLimits future)
 {
-	MinMax range = bounds_of(times, n);
-
 	if (range.greatest > future.horizon)
 		return false;
 
@@ -171,11 +169,11 @@ observe_plain(Clock *clock, int index, const TimestampTz *times, int n,
 
 /*
  * Takes note of a batch of rows.  sources is NULL without a source column, and
- * marks is NULL without a watermark expression.
+ * marks is NULL without a watermark expression.  bounds are those of the times.
  */
 void
 clock_observe(Clock *clock, int index, const Vector *sources,
-			  const Vector *times, const Vector *marks, int n)
+			  const Vector *times, MinMax bounds, const Vector *marks, int n)
 {
 	const Stream *def = clock->streams[index].def;
 	StreamClock *state = clock->streams[index].state;
@@ -190,7 +188,8 @@ clock_observe(Clock *clock, int index, const Vector *sources,
 		state->latest = (Sighting){DatumGetTimestampTz(times->values[n - 1]),
 								   clock->times->now};
 	if (sources == NULL && marks == NULL && times->nulls == NULL &&
-		observe_plain(clock, index, (TimestampTz *) times->values, n, future))
+		observe_plain(clock, index, (TimestampTz *) times->values, n, bounds,
+					  future))
 		return;
 
 	refs =

@@ -115,7 +115,8 @@ extern void clock_attach_stream(Clock *clock, int index, const Stream *def);
 extern void clock_alter_stream(Clock *clock, int index, const Stream *def);
 extern void clock_set_time(Clock *clock, TimestampTz now, TimestampTz epoch);
 extern void clock_observe(Clock *clock, int index, const Vector *sources,
-						  const Vector *times, const Vector *marks, int n);
+						  const Vector *times, MinMax bounds,
+						  const Vector *marks, int n);
 extern void clock_heartbeat(Clock *clock, int index, const char *source,
 							TimestampTz watermark);
 extern void clock_mark_idle(Clock *clock, int index, const char *source);

@@ -104,8 +104,8 @@ move_clock(Rows *rows)
 				  stream->source_column != NULL ?
 					  rows_column(rows, stream->source_column->attnum) :
 					  NULL,
-				  &rows->times, rows->feed->marks != NULL ? &marks : NULL,
-				  rows->n);
+				  &rows->times, rows->bounds,
+				  rows->feed->marks != NULL ? &marks : NULL, rows->n);
 }
 
 /* Drops the rows that have no time, or on which the watermark expression raised. */
@@ -236,7 +236,7 @@ feed_new_rows(Rows *rows)
 		add_to_windows(rows, &batch);
 
 	if (engine->tally != NULL)
-		tally_count(engine->tally, &rows->times, rows->n, +1);
+		tally_count(engine->tally, &rows->times, rows->bounds, rows->n, +1);
 	if (engine->tally != NULL && engine->def->repair_late)
 		mark_late_rows(rows, sequence, n);
 	rows_report(rows);
@@ -304,7 +304,7 @@ feed_stored_rows(Engine *engine, int input, const Segment *segment,
 	if (batch.n > 0)
 		add_to_windows(&rows, &batch);
 	if (engine->tally != NULL)
-		tally_count(engine->tally, &rows.times, rows.n, +1);
+		tally_count(engine->tally, &rows.times, rows.bounds, rows.n, +1);
 
 	for (int i = 0; rows.verdicts != NULL && i < rows.n; i++)
 	{
@@ -329,7 +329,7 @@ feed_rows(Engine *engine, int input, const Segment *segment)
 		return;
 	}
 	if (engine->tally != NULL)
-		tally_count(engine->tally, &rows.times, rows.n,
+		tally_count(engine->tally, &rows.times, rows.bounds, rows.n,
 					segment->kind == SEGMENT_RETRACTED ? -1 : +1);
 	feed_changed_rows(&rows);
 }

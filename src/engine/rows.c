@@ -42,7 +42,7 @@ read_times(Rows *rows)
 	if (stream->time_column != NULL)
 		times = time_read_vector(&rows->feed->time,
 								 rows_column(rows, stream->time_column->attnum),
-								 rows->n);
+								 rows->n, &rows->bounds);
 	if (stream->time_column != NULL && stream->upstream == 0)
 		return times;
 
@@ -51,6 +51,7 @@ read_times(Rows *rows)
 		shifted[i] = times.values != NULL ?
 						 times.values[i] - 1 :
 						 TimestampTzGetDatum(rows->engine->clock->times->now);
+	rows->bounds = bounds_of((int64 *) shifted, rows->n);
 	return (Vector){shifted, times.nulls};
 }
 
@@ -77,7 +78,7 @@ Batch
 rows_evaluate(Rows *rows, Program *program)
 {
 	Vector fixed[NUM_FIXED_TERMS] = {[TERM_TIME] = rows->times};
-	Batch batch = {rows->n, NUM_FIXED_TERMS, fixed};
+	Batch batch = {rows->n, NUM_FIXED_TERMS, fixed, rows->bounds};
 	char **errors;
 
 	fixed[TERM_SEQUENCE].values =

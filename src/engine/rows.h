@@ -16,6 +16,7 @@ typedef struct Rows
 	int n;
 	Vector *columns; /* decoded on demand */
 	Vector times;
+	MinMax bounds; /* no time lies outside; they are exact if none is NULL */
 	uint64 first_sequence;
 	uint8 *verdicts; /* NULL while every row is accepted */
 	char **details;

@@ -70,12 +70,20 @@ is_counted(Bucket *const *done, int ndone, Datum time)
 
 /* change is 1 for rows that have come, and -1 for rows that have gone. */
 void
-tally_count(RowTally *tally, const Vector *times, int n, int change)
+tally_count(RowTally *tally, const Vector *times, MinMax bounds, int n,
+			int change)
 {
 	Bucket *done[MAX_PASSES];
 	int ndone = 0;
 	int left = n;
 
+	if (times->nulls == NULL &&
+		bounds.greatest <
+			bucket_of(tally, TimestampTzGetDatum(bounds.least))->range.to)
+	{
+		tally->recent->rows += (int64) change * n;
+		return;
+	}
 	for (int i = 0; i < n && left > 0; i++)
 	{
 		Bucket *bucket;

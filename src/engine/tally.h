@@ -50,7 +50,8 @@ typedef struct BucketScan
 } BucketScan;
 
 extern RowTally *tally_create(const Window *window);
-extern void tally_count(RowTally *tally, const Vector *times, int n, int change);
+extern void tally_count(RowTally *tally, const Vector *times, MinMax bounds,
+						int n, int change);
 extern void tally_add(RowTally *tally, TimestampTz time, int64 rows);
 extern void tally_mark(RowTally *tally, TimestampTz time, RepairCause cause);
 extern TimeRange tally_span(const RowTally *tally);

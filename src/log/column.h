@@ -7,8 +7,6 @@
 
 #include "log/value.h"
 
-#define MAX_BATCH_ROWS 1024
-
 /* A bitmap follows if there are NULLs, and then the other values. */
 typedef struct Column
 {

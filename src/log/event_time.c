@@ -15,7 +15,6 @@
 #include "utils/lsyscache.h"
 #include "utils/numeric.h"
 
-#include "compat/vectorized.h"
 #include "log/event_time.h"
 
 #define NSECS_PER_USEC 1000
@@ -142,26 +141,20 @@ time_read(TimeReader *reader, Datum value, TimestampTz *time)
 	}
 }
 
-VECTORIZED static bool
-all_valid(const Datum *times, int n)
-{
-	uint64 valid = 1;
-
-	for (int i = 0; i < n; i++)
-		valid &= times[i] - (uint64) MIN_TIMESTAMP <
-				 (uint64) END_TIMESTAMP - (uint64) MIN_TIMESTAMP;
-	return valid;
-}
-
-/* Rows without a usable time come out as NULL. */
+/* Rows without a usable time come out as NULL, and may widen *bounds. */
 Vector
-time_read_vector(TimeReader *reader, const Vector *column, int n)
+time_read_vector(TimeReader *reader, const Vector *column, int n, MinMax *bounds)
 {
 	Vector times;
 	bool any_null = false;
 
-	if (reader->type == TIMESTAMPTZOID && all_valid(column->values, n))
-		return *column;
+	if (reader->type == TIMESTAMPTZOID)
+	{
+		*bounds = bounds_of((int64 *) column->values, n);
+		if (IS_VALID_TIMESTAMP(bounds->least) &&
+			IS_VALID_TIMESTAMP(bounds->greatest))
+			return *column;
+	}
 
 	times.values = palloc0(n * sizeof(Datum));
 	times.nulls = palloc(n);
@@ -174,5 +167,6 @@ time_read_vector(TimeReader *reader, const Vector *column, int n)
 	}
 	if (!any_null)
 		times.nulls = NULL;
+	*bounds = bounds_of((int64 *) times.values, n);
 	return times;
 }

@@ -22,6 +22,7 @@ typedef struct TimeReader
 
 extern void time_reader_init(TimeReader *reader, const Stream *stream);
 extern bool time_read(TimeReader *reader, Datum value, TimestampTz *time);
-extern Vector time_read_vector(TimeReader *reader, const Vector *column, int n);
+extern Vector time_read_vector(TimeReader *reader, const Vector *column, int n,
+							   MinMax *bounds);
 
 #endif /* STREAMWIN_EVENT_TIME_H */

@@ -11,70 +11,8 @@
 #include "utils/lsyscache.h"
 
 #include "catalog/expression.h"
-#include "compat/vectorized.h"
 #include "log/portable.h"
 #include "log/value.h"
-
-VECTORIZED MinMax
-bounds_of(const int64 *values, int n)
-{
-	int64 least = PG_INT64_MAX;
-	int64 greatest = PG_INT64_MIN;
-
-	for (int i = 0; i < n; i++)
-	{
-		least = Min(least, values[i]);
-		greatest = Max(greatest, values[i]);
-	}
-	return (MinMax){least, greatest};
-}
-
-/* How many are at least from, and less than to. */
-VECTORIZED int
-count_between(const int64 *values, int n, int64 from, int64 to)
-{
-	int64 count = 0;
-
-	for (int i = 0; i < n; i++)
-		count +=
-			(uint64) values[i] - (uint64) from < (uint64) to - (uint64) from;
-	return (int) count;
-}
-
-Vector
-vector_of_nulls(int n)
-{
-	return (Vector){palloc0(n * sizeof(Datum)), memset(palloc(n), true, n)};
-}
-
-/* A list of rows, as vector_gather() takes, that leaves out none. */
-VECTORIZED uint16 *
-all_rows(int n)
-{
-	uint16 *rows = palloc(n * sizeof(uint16));
-
-	for (int i = 0; i < n; i++)
-		rows[i] = i;
-	return rows;
-}
-
-Vector
-vector_gather(const Vector *vector, const uint16 *rows, int n)
-{
-	Vector result = {palloc(n * sizeof(Datum)), NULL, vector->is_decimal,
-					 vector->scale};
-	const Datum *values = vector->values;
-
-	for (int i = 0; i < n; i++)
-		result.values[i] = values[rows[i]];
-	if (vector->nulls != NULL)
-	{
-		result.nulls = palloc(n);
-		for (int i = 0; i < n; i++)
-			result.nulls[i] = vector->nulls[rows[i]];
-	}
-	return result;
-}
 
 /* Anonymous records and the like cannot be read back. */
 bool
@@ -230,12 +168,9 @@ value_write_stored(StringInfo out, const ValueType *type, Datum stored)
 
 	if (type->byval)
 	{
-		/* The bits above a narrow value depend on where it came from. */
-		int spare = BITS_PER_BYTE * ((int) sizeof(Datum) - type->length);
-		int64 word = (int64) (stored << spare) >> spare;
-
 		value_pad(out);
-		*(int64 *) value_reserve(out, sizeof(word)) = word;
+		*(Datum *) value_reserve(out, sizeof(Datum)) =
+			sign_extend(stored, type->length);
 	}
 	else if (type->length == -1 && type->packable && VARATT_CAN_MAKE_SHORT(data))
 	{

@@ -13,6 +13,7 @@
 #include "lib/stringinfo.h"
 
 #include "compat/compat.h"
+#include "log/vector.h"
 
 typedef struct ValueType
 {
@@ -26,52 +27,6 @@ typedef struct ValueType
 	FmgrInfo output;
 	Oid ioparam;
 } ValueType;
-
-/* A column of a batch. */
-typedef struct Vector
-{
-	Datum *values;
-	bool *nulls; /* NULL if there are none */
-
-	/* Numerics can be just their digits, until vector_expand(). */
-	bool is_decimal;
-	uint8 scale;
-} Vector;
-
-static inline bool
-vector_isnull(const Vector *vector, int i)
-{
-	return vector->nulls != NULL && vector->nulls[i];
-}
-
-static inline void
-vectors_row(const Vector *vectors, int nvectors, int i, Datum *values,
-			bool *nulls)
-{
-	for (int v = 0; v < nvectors; v++)
-	{
-		values[v] = vectors[v].values[i];
-		nulls[v] = vector_isnull(&vectors[v], i);
-	}
-}
-
-typedef struct MinMax
-{
-	int64 least;
-	int64 greatest;
-} MinMax;
-
-static inline uint64
-common_divisor(uint64 a, uint64 b)
-{
-	return b == 0 ? a : common_divisor(b, a % b);
-}
-
-extern MinMax bounds_of(const int64 *values, int n);
-extern int count_between(const int64 *values, int n, int64 from, int64 to);
-extern uint16 *all_rows(int n);
-extern Vector vector_of_nulls(int n);
-extern Vector vector_gather(const Vector *vector, const uint16 *rows, int n);
 
 extern bool value_type_storable(Oid type);
 extern void value_type_init(ValueType *type, Oid typid);
@@ -95,6 +50,16 @@ static inline Datum
 value_from_stored(ValueType *type, Datum stored)
 {
 	return type->as_text ? value_from_text(type, stored) : stored;
+}
+
+/* The bits above a narrow value depend on where it came from: hashtext, for
+ * one, returns its integer unsigned. */
+static inline Datum
+sign_extend(Datum value, int length)
+{
+	int spare = BITS_PER_BYTE * ((int) sizeof(Datum) - length);
+
+	return Int64GetDatum((int64) (value << spare) >> spare);
 }
 
 /* Only for types that are stored by reference. */

@@ -28,10 +28,10 @@
 
 typedef struct Source
 {
-	RowSource base;
+	RowSource base; /* of row images, or of records if it is aggregated */
 	Firing *firing;
 	PlanInput *input;
-	const char **rows; /* row images, or records if it is aggregated */
+
 	int64 capacity;
 	double estimate;
 	Datum *values;
@@ -116,22 +116,21 @@ finish_group(Firing *firing, const PlanInput *input, const char *record,
 }
 
 static void
-fetch_group(RowSource *base, int64 row, Datum *values, bool *nulls)
+fetch_group(RowSource *base, const char *row, Datum *values, bool *nulls)
 {
 	Source *source = (Source *) base;
 
-	finish_group(source->firing, source->input, source->rows[row], values,
-				 nulls);
+	finish_group(source->firing, source->input, row, values, nulls);
 }
 
 static void
-fetch_buffered(RowSource *base, int64 row, Datum *values, bool *nulls)
+fetch_buffered(RowSource *base, const char *row, Datum *values, bool *nulls)
 {
 	Source *source = (Source *) base;
 	ListCell *cell;
 
-	row_read(source->rows[row], &source->input->buffer->arg_types,
-			 source->values, source->nulls);
+	row_read(row, &source->input->buffer->arg_types, source->values,
+			 source->nulls);
 	foreach(cell, source->input->buffered)
 	{
 		values[lfirst_int(cell) - 1] =
@@ -198,12 +197,13 @@ prepare_sources(Firing *firing)
 		source->input = &plan->inputs[i];
 		source->base =
 			source->input->buffer == NULL ?
-				(RowSource){0, plan->nkeys + list_length(source->input->accums),
+				(RowSource){0, NULL,
+							plan->nkeys + list_length(source->input->accums),
 							NULL, fetch_group} :
-				(RowSource){0, desc->natts, desc, fetch_buffered};
+				(RowSource){0, NULL, desc->natts, desc, fetch_buffered};
 		source->values = palloc(desc->natts * sizeof(Datum));
 		source->nulls = palloc(desc->natts);
-		relation->md.name = row_source_name(i);
+		relation->md.name = row_source_name(i, source->input->lookup_keys);
 		relation->reldata = source;
 		register_ENR(firing->environment, relation);
 	}
@@ -271,6 +271,14 @@ firing_set_key(Firing *firing, const Arena *arena, const char *record)
 	firing->key_record = record;
 }
 
+/* For a window on a grid: the table of all the records that will be added. */
+void
+firing_set_table(Firing *firing, const GroupTable *table)
+{
+	for (int i = 0; i < firing->plan->ninputs; i++)
+		firing->sources[i].base.table = table;
+}
+
 static void
 project_groups(Firing *firing, char *const *records, int n)
 {
@@ -298,11 +306,11 @@ collect_groups(Source *source, char *const *records, int n)
 	{
 		Size size = 2 * (count + n) * sizeof(char *);
 
-		source->rows =
-			count == 0 ? palloc(size) : repalloc_huge(source->rows, size);
+		source->base.rows =
+			count == 0 ? palloc(size) : repalloc_huge(source->base.rows, size);
 		source->capacity = 2 * (count + n);
 	}
-	memcpy(source->rows + count, records, n * sizeof(char *));
+	memcpy(source->base.rows + count, records, n * sizeof(char *));
 	source->base.nrows += n;
 }
 
@@ -311,8 +319,8 @@ static void
 collect_rows(Source *source, const Arena *arena, char *const *records, int n)
 {
 	for (int i = 0; i < n && source->base.nrows == 0; i++)
-		source->rows = buffer_rows(source->input->buffer, arena, records[i],
-								   &source->base.nrows);
+		source->base.rows = buffer_rows(source->input->buffer, arena,
+										records[i], &source->base.nrows);
 }
 
 /*

@@ -26,6 +26,7 @@ extern void firing_add(Firing *firing, const Arena *arena, char *const *records,
 					   int n);
 extern void firing_set_key(Firing *firing, const Arena *arena,
 						   const char *record);
+extern void firing_set_table(Firing *firing, const GroupTable *table);
 extern void firing_end(Firing *firing);
 extern void firing_check(QueryPlan *plan);
 

@@ -370,6 +370,7 @@ plan_incremental(QueryPlan *plan, List *references, const Reference *reference,
 			make_and_qual(query->jointree->quals,
 						  (Node *) plan_group_has_rows(planner));
 	plan->accums = list_concat(plan->accums, input->accums);
+	input->lookup_keys = plan->ninputs > 1 ? plan->nkeys : 0;
 
 	/* The stream may be in a WITH query that is now unused, but still planned. */
 	if (list_length(reference->levels) > 1)

@@ -157,7 +157,7 @@ plan_replace_entry(QueryPlan *plan, int input, RangeTblEntry *entry,
 	ListCell *cell;
 
 	source->rtekind = RTE_NAMEDTUPLESTORE;
-	source->enrname = row_source_name(input);
+	source->enrname = row_source_name(input, plan->inputs[input].lookup_keys);
 	source->inFromCl = true;
 	source->eref = makeAlias(plan->inputs[input].stream->name, NIL);
 	foreach(cell, columns)

@@ -25,6 +25,7 @@ typedef struct PlanInput
 	int fire_when;		/* a term, or NO_TERM */
 	Bitmapset *columns; /* all that the window reads, by attribute number */
 	List *accums;		/* if it is aggregated on arrival */
+	int lookup_keys;	/* how many, if a join can look its groups up by key */
 	Accum *buffer;		/* if it is not */
 	List *buffered;		/* the attribute numbers of the buffer's columns */
 	List *entries;		/* the range table entries that stand for this input */

@@ -22,6 +22,7 @@
 #include "utils/resowner.h"
 
 #include "catalog/expression.h"
+#include "compat/vectorized.h"
 #include "log/decimal.h"
 #include "plan/program.h"
 
@@ -140,15 +141,6 @@ guarded_expression(List *guards, Expr *expression)
 	return (Expr *) result;
 }
 
-/* Kernels read whole words, but hashtext, for one, returns its integer unsigned. */
-static inline Datum
-sign_extend(Datum value, int length)
-{
-	int spare = BITS_PER_BYTE * ((int) sizeof(Datum) - length);
-
-	return Int64GetDatum((int64) (value << spare) >> spare);
-}
-
 /* The column whose Datums an expression returns unchanged, or 0. */
 static AttrNumber
 aliased_column(Node *node)
@@ -249,51 +241,60 @@ program_prepare(Program *program)
 	}
 }
 
-static int
-compare_range(const Comparison *comparison, const Vector *column, uint16 *rows,
-			  int n)
+/* These two clear the flags of the rows that fail. */
+VECTORIZED static void
+compare_range(const Comparison *comparison, const Vector *column,
+			  bool *pg_restrict flags, int n)
 {
-	uint64 least = comparison->least;
-	uint64 width = comparison->greatest - least;
+	bool *inside = palloc(n);
+	const bool *nulls = column->nulls;
 	bool outside = comparison->outside;
-	int kept = 0;
 
+	flag_between((int64 *) column->values, n, comparison->least,
+				 comparison->greatest, inside);
 	for (int i = 0; i < n; i++)
-	{
-		int row = rows[i];
-
-		rows[kept] = row;
-		kept += ((column->values[row] - least > width) == outside) &
-				!vector_isnull(column, row);
-	}
-	return kept;
+		flags[i] &= inside[i] ^ outside;
+	for (int i = 0; nulls != NULL && i < n; i++)
+		flags[i] &= nulls[i] ^ true;
 }
 
-static int
-compare(Comparison *comparison, const Vector *column, uint16 *rows, int n)
+static void
+compare_by_function(Comparison *comparison, Vector *column, bool *flags, int n)
 {
 	LOCAL_FCINFO(fcinfo, 2);
-	int kept = 0;
 
-	if (comparison->is_range)
-		return compare_range(comparison, column, rows, n);
-
+	vector_expand(column, n);
 	InitFunctionCallInfoData(*fcinfo, &comparison->function, 2,
 							 comparison->collation, NULL, NULL);
 	fcinfo->args[0].isnull = false;
 	fcinfo->args[1] = (NullableDatum){comparison->constant, false};
 	for (int i = 0; i < n; i++)
 	{
-		int row = rows[i];
-
-		if (vector_isnull(column, row))
-			continue;
-		fcinfo->args[0].value = column->values[row];
+		fcinfo->args[0].value = column->values[i];
 		fcinfo->isnull = false;
-		rows[kept] = row;
-		kept += DatumGetBool(FunctionCallInvoke(fcinfo)) && !fcinfo->isnull;
+		flags[i] = flags[i] && !vector_isnull(column, i) &&
+				   DatumGetBool(FunctionCallInvoke(fcinfo)) && !fcinfo->isnull;
 	}
-	return kept;
+}
+
+/* Lists the rows that pass all comparisons, and returns how many. */
+static int
+run_comparisons(const Program *program, Vector *columns, int n, uint16 *rows)
+{
+	bool *flags = memset(palloc(n), true, n);
+	ListCell *cell;
+
+	foreach(cell, program->comparisons)
+	{
+		Comparison *comparison = lfirst(cell);
+		Vector *column = &columns[comparison->attnum - 1];
+
+		if (comparison->is_range)
+			compare_range(comparison, column, flags, n);
+		else
+			compare_by_function(comparison, column, flags, n);
+	}
+	return rows_where(flags, n, rows);
 }
 
 static void
@@ -540,7 +541,6 @@ program_run(Program *program, Vector *columns, Batch *batch)
 	Vector *terms = palloc((NUM_FIXED_TERMS + nterms) * sizeof(Vector));
 	Pass pass = {columns, terms + NUM_FIXED_TERMS, NULL, batch->n};
 	char **errors = NULL;
-	ListCell *cell;
 
 	batch->terms =
 		memcpy(terms, batch->terms, NUM_FIXED_TERMS * sizeof(Vector));
@@ -557,15 +557,8 @@ program_run(Program *program, Vector *columns, Batch *batch)
 	if (program->comparisons == NIL && !program->needs_executor)
 		return NULL;
 
-	pass.rows = all_rows(batch->n);
-	foreach(cell, program->comparisons)
-	{
-		Comparison *comparison = lfirst(cell);
-
-		vector_expand(&columns[comparison->attnum - 1], batch->n);
-		pass.nrows = compare(comparison, &columns[comparison->attnum - 1],
-							 pass.rows, pass.nrows);
-	}
+	pass.rows = palloc(batch->n * sizeof(uint16));
+	pass.nrows = run_comparisons(program, columns, batch->n, pass.rows);
 	if (program->needs_executor && pass.nrows > 0)
 		errors = run_executor(program, &pass, batch->n);
 	batch_keep(batch, pass.rows, pass.nrows);

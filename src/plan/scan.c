@@ -5,22 +5,33 @@
  * To the parser and planner a source is a named tuplestore, like a trigger's
  * transition table.  Only its path is replaced, which saves copying a window's
  * state into a real tuplestore at every firing.
+ *
+ * Groups are in a hash table already.  A join on all of their keys is offered a
+ * second path that looks them up there, as an index scan would.
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/stratnum.h"
+#include "catalog/pg_opfamily.h"
 #include "executor/executor.h"
 #include "funcapi.h"
 #include "nodes/extensible.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/paths.h"
 #include "optimizer/restrictinfo.h"
 #include "optimizer/tlist.h"
 #include "parser/parsetree.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/typcache.h"
 
 #include "plan/scan.h"
 
+/* The planner sees no more of a source than its name, which ends in its number
+ * of keys. */
 #define NAME_PREFIX "streamwin input "
 
 typedef struct SourceScanState
@@ -30,27 +41,84 @@ typedef struct SourceScanState
 	int64 next;
 	Datum *values;
 	bool *nulls;
+
+	/* Only in a lookup. */
+	List *wanted;	/* an ExprState per key */
+	int16 *lengths; /* of their types */
+	Vector *keys;
 } SourceScanState;
 
 static set_rel_pathlist_hook_type previous_pathlist_hook;
 
 char *
-row_source_name(int input)
+row_source_name(int input, int nkeys)
 {
-	return psprintf(NAME_PREFIX "%d", input);
+	return psprintf(NAME_PREFIX "%d %d", input, nkeys);
+}
+
+static void
+begin_lookup(SourceScanState *state, List *wanted)
+{
+	ListCell *cell;
+
+	state->wanted = ExecInitExprList(wanted, &state->base.ss.ps);
+	state->lengths = palloc(list_length(wanted) * sizeof(int16));
+	state->keys = palloc(list_length(wanted) * sizeof(Vector));
+	foreach(cell, wanted)
+	{
+		int k = foreach_current_index(cell);
+
+		state->lengths[k] = get_typlen(exprType(lfirst(cell)));
+		state->keys[k] = (Vector){palloc(sizeof(Datum))};
+	}
 }
 
 static void
 begin_scan(CustomScanState *node, EState *estate, int flags)
 {
 	SourceScanState *state = (SourceScanState *) node;
-	char *name =
-		strVal(linitial(((CustomScan *) node->ss.ps.plan)->custom_private));
+	CustomScan *scan = (CustomScan *) node->ss.ps.plan;
+	char *name = strVal(linitial(scan->custom_private));
 
 	state->source = get_ENR(estate->es_queryEnv, name)->reldata;
 	state->values = palloc0(state->source->natts * sizeof(Datum));
 	state->nulls =
 		memset(palloc(state->source->natts), true, state->source->natts);
+	begin_lookup(state, scan->custom_exprs);
+}
+
+static const char *
+look_up(SourceScanState *state)
+{
+	const GroupTable *table = state->source->table;
+	ListCell *cell;
+
+	foreach(cell, state->wanted)
+	{
+		int k = foreach_current_index(cell);
+		ValueType *type = &table->layout->keys[k].type->value;
+		bool isnull;
+		Datum value = ExecEvalExpr(lfirst(cell),
+								   state->base.ss.ps.ps_ExprContext, &isnull);
+
+		if (isnull)
+			return NULL;
+		state->keys[k].values[0] = type->byval ?
+									   sign_extend(value, state->lengths[k]) :
+									   value_to_stored(type, value);
+	}
+	return group_find(table, state->keys);
+}
+
+static const char *
+next_source_row(SourceScanState *state)
+{
+	if (state->next >= state->source->nrows)
+		return NULL;
+	if (state->wanted == NIL)
+		return state->source->rows[state->next++];
+	state->next = state->source->nrows;
+	return look_up(state);
 }
 
 static TupleTableSlot *
@@ -58,16 +126,18 @@ next_row(ScanState *node)
 {
 	SourceScanState *state = (SourceScanState *) node;
 	TupleTableSlot *slot = ExecClearTuple(node->ss_ScanTupleSlot);
-	MemoryContext previous;
+	MemoryContext previous =
+		MemoryContextSwitchTo(node->ps.ps_ExprContext->ecxt_per_tuple_memory);
+	const char *row = next_source_row(state);
 	ListCell *cell;
 
-	if (state->next == state->source->nrows)
+	if (row == NULL)
+	{
+		MemoryContextSwitchTo(previous);
 		return slot;
+	}
 
-	previous =
-		MemoryContextSwitchTo(node->ps.ps_ExprContext->ecxt_per_tuple_memory);
-	state->source->fetch(state->source, state->next++, state->values,
-						 state->nulls);
+	state->source->fetch(state->source, row, state->values, state->nulls);
 	foreach(cell, ((CustomScan *) node->ps.plan)->custom_scan_tlist)
 	{
 		AttrNumber attnum =
@@ -134,11 +204,13 @@ create_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets,
 	scan->scan.plan.qual = conditions;
 	scan->flags = path->flags;
 	scan->methods = &methods;
+	scan->custom_exprs = lsecond(path->custom_private);
 	scan->custom_private =
 		list_make1(makeString(planner_rt_fetch(rel->relid, root)->enrname));
-	foreach(cell, pull_var_clause((Node *) list_make2(path->custom_private,
-													  conditions),
-								  PVC_RECURSE_PLACEHOLDERS))
+	foreach(cell,
+			pull_var_clause((Node *) list_make2(linitial(path->custom_private),
+												conditions),
+							PVC_RECURSE_PLACEHOLDERS))
 	{
 		if (lfirst_node(Var, cell)->varno == (int) rel->relid)
 			scan->custom_scan_tlist =
@@ -148,13 +220,91 @@ create_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets,
 	return &scan->scan.plan;
 }
 
-/* A transition table, whatever its name, has the OID of its trigger's table. */
-static void
-replace_path(PlannerInfo *root, RelOptInfo *rel, Index rtindex,
-			 RangeTblEntry *entry)
+/* With wanted, it looks up the group that has these keys. */
+static Path *
+create_path(const Path *like, List *wanted)
 {
 	static const CustomPathMethods methods = {"streamwin", create_plan};
-	CustomPath *path;
+	CustomPath *path = makeNode(CustomPath);
+
+	path->path = *like;
+	path->path.type = T_CustomPath;
+	path->path.pathtype = T_CustomScan;
+	path->flags = CUSTOMPATH_SUPPORT_PROJECTION;
+	path->custom_private =
+		list_make2(list_copy(like->parent->reltarget->exprs), wanted);
+	path->methods = &methods;
+	return &path->path;
+}
+
+/* Does the operator hold just where the hash table would find the key? */
+static bool
+is_key_equality(const OpExpr *op, const Var *key)
+{
+	KeyType type;
+
+	if (op->inputcollid != key->varcollid || !key_type_supported(key->vartype))
+		return false;
+	key_type_init(&type, key->vartype, key->varcollid);
+	return type.match != MATCH_FUNCTION &&
+		   (op->opno ==
+				lookup_type_cache(type.value.type, TYPECACHE_EQ_OPR)->eq_opr ||
+			get_op_opfamily_strategy(op->opno, INTEGER_BTREE_FAM_OID) ==
+				BTEqualStrategyNumber);
+}
+
+/* What one of the conditions says that a key equals, or NULL. */
+static Expr *
+wanted_key(const RelOptInfo *rel, List *conditions, int attnum)
+{
+	ListCell *cell;
+
+	foreach(cell, conditions)
+	{
+		RestrictInfo *condition = lfirst(cell);
+		OpExpr *op = (OpExpr *) condition->clause;
+		bool ours_first = bms_overlap(condition->left_relids, rel->relids);
+		Var *key;
+
+		if (!condition->can_join)
+			continue;
+		key = list_nth(op->args, ours_first ? 0 : 1);
+		while (IsA(key, RelabelType))
+			key = (Var *) ((RelabelType *) key)->arg;
+		if (IsA(key, Var) && key->varno == (int) rel->relid &&
+			key->varattno == attnum && is_key_equality(op, key))
+			return list_nth(op->args, ours_first ? 1 : 0);
+	}
+	return NULL;
+}
+
+/* The conditions stay on the scan, and are checked again. */
+static void
+add_lookup_path(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer, int nkeys)
+{
+	ParamPathInfo *params = get_baserel_parampathinfo(root, rel, outer->relids);
+	List *wanted = NIL;
+	Path *path;
+
+	for (int k = 0; k < nkeys; k++)
+		wanted = lappend(wanted, wanted_key(rel, params->ppi_clauses, k + 1));
+	if (list_member_ptr(wanted, NULL))
+		return;
+
+	path = create_path(linitial(rel->pathlist), wanted);
+	path->param_info = params;
+	path->rows = 1;
+	path->startup_cost = 0;
+	path->total_cost = nkeys * cpu_operator_cost;
+	rel->pathlist = lappend(rel->pathlist, path);
+}
+
+/* A transition table, whatever its name, has the OID of its trigger's table. */
+static void
+replace_paths(PlannerInfo *root, RelOptInfo *rel, Index rtindex,
+			  RangeTblEntry *entry)
+{
+	int nkeys;
 
 	if (previous_pathlist_hook != NULL)
 		previous_pathlist_hook(root, rel, rtindex, entry);
@@ -163,19 +313,23 @@ replace_path(PlannerInfo *root, RelOptInfo *rel, Index rtindex,
 		IS_DUMMY_REL(rel))
 		return;
 
-	path = makeNode(CustomPath);
-	path->path = *(Path *) linitial(rel->pathlist);
-	path->path.type = T_CustomPath;
-	path->path.pathtype = T_CustomScan;
-	path->flags = CUSTOMPATH_SUPPORT_PROJECTION;
-	path->custom_private = list_copy(rel->reltarget->exprs);
-	path->methods = &methods;
-	rel->pathlist = list_make1(path);
+	rel->pathlist = list_make1(create_path(linitial(rel->pathlist), NIL));
+	nkeys = pg_strtoint32(strrchr(entry->enrname, ' ') + 1);
+	if (nkeys == 0 || rel->reloptkind != RELOPT_BASEREL ||
+		rel->lateral_relids != NULL)
+		return;
+	for (int i = 1; i < root->simple_rel_array_size; i++)
+	{
+		RelOptInfo *outer = root->simple_rel_array[i];
+
+		if (outer != NULL && outer != rel && outer->reloptkind == RELOPT_BASEREL)
+			add_lookup_path(root, rel, outer, nkeys);
+	}
 }
 
 void
 row_source_init(void)
 {
 	previous_pathlist_hook = set_rel_pathlist_hook;
-	set_rel_pathlist_hook = replace_path;
+	set_rel_pathlist_hook = replace_paths;
 }

@@ -24,8 +24,6 @@
 #define MIN_DEDICATED_FILE_SIZE ((Size) 1024 * 1024)
 #define GROWTH_FRACTION 16
 
-#define CACHE_LINE 64
-
 static void
 release_blocks(void *arg)
 {
@@ -106,9 +104,10 @@ carve(Arena *arena, Size size)
 	Size gap = 0;
 	Ref ref;
 
-	/* A record of one cache line should not straddle two. */
-	if (size % CACHE_LINE == 0)
-		gap = arena->left % CACHE_LINE;
+	/* What fits one cache line should not straddle two. */
+	if (size % (CACHE_LINE / 2) == 0)
+		gap = arena->left %
+			  (size % CACHE_LINE == 0 ? CACHE_LINE : CACHE_LINE / 2);
 
 	if (arena->left < size + gap)
 	{

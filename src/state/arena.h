@@ -15,6 +15,7 @@
 
 typedef uint32 Ref; /* 0 is null */
 
+#define CACHE_LINE 64
 #define ARENA_ALIGN 16
 #define REF_OFFSET_BITS 20
 #define MAX_BLOCKS (1 << (32 - REF_OFFSET_BITS))

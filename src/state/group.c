@@ -105,8 +105,9 @@ resize(const GroupTable *table, uint32 power)
 
 	while (!is_prime(size))
 		size -= 2;
-	*table->index = (GroupIndex){arena_alloc0(table->arena, size * sizeof(Ref)),
-								 size, old.count, PG_UINT64_MAX / size + 1};
+	*table->index =
+		(GroupIndex){arena_alloc0(table->arena, size * sizeof(Ref)), size,
+					 old.count, PG_UINT64_MAX / size + 1, old.range};
 	buckets = group_buckets(table);
 
 	for (uint32 i = 0; i < old.size; i++)
@@ -148,11 +149,26 @@ group_reserve(const GroupTable *table, uint32 count)
 }
 
 static void
+widen_range(const GroupTable *table, const char *record)
+{
+	const GroupKey *key = table->layout->keys;
+	int64 word = *FIELD(const int64, record, key->offset);
+	MinMax added = *FIELD(const bool, record, key->isnull) ?
+					   (MinMax){PG_INT64_MIN, PG_INT64_MAX} :
+					   (MinMax){word, word};
+	GroupIndex *index = table->index;
+
+	index->range = index->count > 0 ? bounds_hull(index->range, added) : added;
+}
+
+static void
 link_group(const GroupTable *table, Ref ref, uint32 hash)
 {
 	GroupHeader *group = arena_at(table->arena, ref);
 	Buckets buckets;
 
+	if (group_key_is_word(table->layout))
+		widen_range(table, (char *) group);
 	group_reserve(table, table->index->count++);
 	buckets = group_buckets(table);
 	group->hash = hash;

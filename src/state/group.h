@@ -22,6 +22,9 @@ typedef struct GroupIndex
 	uint32 size;
 	uint32 count;
 	uint64 inverse; /* 2^64 / size, rounded up */
+
+	/* With one key that is a word: bounds on it, which NULL makes infinite. */
+	MinMax range;
 } GroupIndex;
 
 typedef struct GroupKey
@@ -62,6 +65,12 @@ typedef struct GroupScan
 	Ref next;
 } GroupScan;
 
+static inline bool
+group_key_is_word(const GroupLayout *layout)
+{
+	return layout->nkeys == 1 && layout->keys[0].type->match == MATCH_WORD;
+}
+
 /* group.c */
 extern void group_layout_init(GroupLayout *layout, int header, KeyType *keys,
 							  int nkeys);
@@ -83,6 +92,7 @@ extern void group_delete_all(const GroupTable *table);
 
 /* lookup.c */
 extern uint32 *group_hash(const GroupLayout *layout, const Vector *keys, int n);
+extern char *group_find(const GroupTable *table, const Vector *keys);
 extern Groups group_lookup(const GroupTable *table, const Vector *keys, int n);
 
 /* A table's buckets, ready for finding the one that a hash belongs to. */

@@ -5,7 +5,7 @@
  * Whether a row's group comes first in its bucket cannot be predicted, and the
  * group is often not in cache.  So the batch is gone over in passes that do not
  * branch on what they read, which lets the cache misses of many rows overlap.
- * Each pass leaves a list of the rows that it could not settle to the next.
+ * Only the few rows that are left after that walk their buckets.
  */
 #include "postgres.h"
 
@@ -17,10 +17,11 @@
 /* With no more groups than this, prefetching costs more than it saves. */
 #define CACHED_GROUPS 4096
 
+#define BUCKETS_AHEAD 8
 #define NULL_HASH 0x5bd1e995
 
 /* Rows are told apart by this many bits of their keys' addresses. */
-#define ADDRESS_SLOTS 4096
+#define ADDRESS_BITS 12
 #define MIN_ROWS_TO_SHARE 32
 
 typedef struct Lookup
@@ -29,7 +30,6 @@ typedef struct Lookup
 	const Vector *keys;
 	uint32 *hashes;
 	Groups groups; /* for a row that is not settled, its next candidate */
-	uint16 *unsettled;
 } Lookup;
 
 static inline uint32
@@ -103,63 +103,68 @@ matches(const Lookup *lookup, const char *record, int row)
 	return true;
 }
 
-static inline bool
-is_one_word(const Lookup *lookup)
-{
-	const GroupLayout *layout = lookup->table->layout;
-
-	return layout->nkeys == 1 && layout->keys[0].type->match == MATCH_WORD &&
-		   lookup->keys[0].nulls == NULL;
-}
-
-/*
- * Gives each row the first group of its bucket, and lists the rows for which
- * that has another hash or, with words, another key.
- */
-static pg_attribute_always_inline int
-try_first_groups(const Lookup *lookup, int n, bool words)
+/* Gives each row the first group of its bucket. */
+static pg_attribute_always_inline void
+pick_first_groups(const Lookup *lookup, int n, bool prefetch)
 {
 	const Arena arena = {.base = lookup->table->arena->base};
 	const Buckets buckets = group_buckets(lookup->table);
-	const GroupKey key = words ? lookup->table->layout->keys[0] : (GroupKey){0};
-	const Datum *values = words ? lookup->keys[0].values : NULL;
 	const uint32 *hashes = lookup->hashes;
-	uint16 *unsettled = lookup->unsettled;
+	int last_byte = Min(lookup->table->layout->record.size, 2 * CACHE_LINE) - 1;
 	char **records = lookup->groups.records;
 	Ref *refs = lookup->groups.refs;
-	Size count = 0;
 
 	for (int i = 0; i < n; i++)
 	{
-		refs[i] = *bucket_for(&buckets, hashes[i]);
-		records[i] = arena_at(&arena, refs[i]);
-		__builtin_prefetch(records[i], 1);
+		Ref ref = *bucket_for(&buckets, hashes[i]);
+		char *record = arena_at(&arena, ref);
+
+		refs[i] = ref;
+		records[i] = record;
+		if (prefetch)
+		{
+			__builtin_prefetch(record, 1);
+			__builtin_prefetch(record + last_byte, 1);
+		}
 	}
+}
+
+/* Lists the rows whose groups have another hash or, with words, another key. */
+static pg_attribute_always_inline int
+list_mismatches(const Lookup *lookup, int n, bool words, uint16 *rows)
+{
+	const GroupKey key = words ? lookup->table->layout->keys[0] : (GroupKey){0};
+	const Datum *values = words ? lookup->keys[0].values : NULL;
+	const uint32 *hashes = lookup->hashes;
+	char *const *records = lookup->groups.records;
+	bool wrong[MAX_BATCH_ROWS];
+	bool any_wrong = false;
+
 	for (int i = 0; i < n; i++)
 	{
 		const char *record = records[i];
 
-		unsettled[count] = i;
-		if (record == NULL)
-			count++;
+		if (unlikely(record == NULL))
+			wrong[i] = true;
 		else if (words)
-			count += (*FIELD(const Datum, record, key.offset) != values[i]) |
-					 *FIELD(const bool, record, key.isnull);
+			wrong[i] = (*FIELD(const Datum, record, key.offset) != values[i]) |
+					   *FIELD(const bool, record, key.isnull);
 		else
-			count += ((const GroupHeader *) record)->hash != hashes[i];
+			wrong[i] = ((const GroupHeader *) record)->hash != hashes[i];
+		any_wrong |= wrong[i];
 	}
-	return (int) count;
+	return any_wrong ? rows_where(wrong, n, rows) : 0;
 }
 
 /* Moves the listed rows on to the next groups of their buckets. */
 static void
-try_next_groups(const Lookup *lookup, int count)
+pick_next_groups(const Lookup *lookup, const uint16 *rows, int count)
 {
 	const Groups *groups = &lookup->groups;
 
 	for (int u = 0; u < count; u++)
 	{
-		int i = lookup->unsettled[u];
+		int i = rows[u];
 
 		if (groups->records[i] == NULL)
 			continue;
@@ -187,16 +192,25 @@ prefetch_keys(const GroupTable *table, char *const *records, int n)
 	}
 }
 
-static pg_noinline void
-find_or_create(Lookup *lookup, int row)
+static inline Ref
+find(const Lookup *lookup, int row)
 {
 	const GroupTable *table = lookup->table;
 	Buckets buckets = group_buckets(table);
-	Groups *groups = &lookup->groups;
 	Ref ref = *bucket_for(&buckets, lookup->hashes[row]);
 
 	while (ref != 0 && !matches(lookup, arena_at(table->arena, ref), row))
 		ref = ((GroupHeader *) arena_at(table->arena, ref))->chain;
+	return ref;
+}
+
+static pg_noinline void
+find_or_create(Lookup *lookup, int row)
+{
+	const GroupTable *table = lookup->table;
+	Groups *groups = &lookup->groups;
+	Ref ref = find(lookup, row);
+
 	if (ref == 0)
 	{
 		ref = group_create(table, lookup->keys, row, lookup->hashes[row]);
@@ -226,21 +240,28 @@ static Groups
 look_up_each(const GroupTable *table, const Vector *keys, int n)
 {
 	Lookup lookup = {table, keys, group_hash(table->layout, keys, n),
-					 groups_allocate(n), palloc(n * sizeof(uint16))};
+					 groups_allocate(n)};
+	bool cached = table->index->count <= CACHED_GROUPS;
+	uint16 rows[MAX_BATCH_ROWS];
 
 	group_reserve(table, 0);
-	if (is_one_word(&lookup))
-	{
-		int count = try_first_groups(&lookup, n, true);
+	if (cached)
+		pick_first_groups(&lookup, n, false);
+	else
+		pick_first_groups(&lookup, n, true);
 
-		try_next_groups(&lookup, count);
+	if (group_key_is_word(table->layout) && keys->nulls == NULL)
+	{
+		int count = list_mismatches(&lookup, n, true, rows);
+
+		pick_next_groups(&lookup, rows, count);
 		for (int u = 0; u < count; u++)
-			settle(&lookup, lookup.unsettled[u]);
+			settle(&lookup, rows[u]);
 		return lookup.groups;
 	}
 
-	try_next_groups(&lookup, try_first_groups(&lookup, n, false));
-	if (table->index->count > CACHED_GROUPS)
+	pick_next_groups(&lookup, rows, list_mismatches(&lookup, n, false, rows));
+	if (!cached)
 		prefetch_keys(table, lookup.groups.records, n);
 	for (int i = 0; i < n; i++)
 		settle(&lookup, i);
@@ -248,38 +269,133 @@ look_up_each(const GroupTable *table, const Vector *keys, int n)
 }
 
 /*
+ * Small integers are their own hashes.  If all lie closer together than the
+ * table has buckets, no two share one, and no key needs to be compared.
+ */
+static bool
+is_dense(const GroupTable *table, const Vector *key, int n, MinMax *range)
+{
+	const GroupIndex *index = table->index;
+
+	if (!group_key_is_word(table->layout) || key->nulls != NULL ||
+		index->count == 0 ||
+		(uint64) index->range.greatest - (uint64) index->range.least >=
+			index->size)
+		return false;
+	*range = bounds_hull(index->range, bounds_of((int64 *) key->values, n));
+	return range->least >= 0 && range->greatest <= PG_UINT32_MAX &&
+		   range->greatest - range->least < index->size;
+}
+
+VECTORIZED static void
+dense_buckets(const Datum *values, int n, uint32 least, uint32 size,
+			  uint32 *pg_restrict places)
+{
+	uint32 first = least - least % size;
+
+	for (int i = 0; i < n; i++)
+	{
+		uint32 place = (uint32) values[i] - first;
+
+		places[i] = Min(place, place - size);
+	}
+}
+
+static Groups
+look_up_dense(const GroupTable *table, const Vector *key, int n, MinMax range)
+{
+	const Arena arena = {.base = table->arena->base};
+	const Ref *heads = group_buckets(table).heads;
+	Lookup lookup = {table, key, NULL, groups_allocate(n)};
+	char **records = lookup.groups.records;
+	Ref *refs = lookup.groups.refs;
+	bool missing = false;
+
+	dense_buckets(key->values, n, range.least, table->index->size, refs);
+	for (int i = 0; i < n; i++)
+	{
+		refs[i] = heads[refs[i]];
+		records[i] = arena_at(&arena, refs[i]);
+		missing |= records[i] == NULL;
+	}
+	for (int i = 0; table->index->count > CACHED_GROUPS && i < n; i++)
+		__builtin_prefetch(records[i], 1);
+	if (!missing)
+		return lookup.groups;
+
+	lookup.hashes = group_hash(table->layout, key, n);
+	for (int i = 0; i < n; i++)
+	{
+		if (records[i] == NULL)
+			find_or_create(&lookup, i);
+	}
+	return lookup.groups;
+}
+
+static inline Size
+address_slot(Datum pointer)
+{
+	return pointer * UINT64CONST(0x9e3779b97f4a7c15) >> (64 - ADDRESS_BITS);
+}
+
+/*
  * The log stores a batch's repeated values once, so rows with the same key
- * mostly point to the same bytes, and need only one lookup among them.
+ * mostly point to the same bytes.  Only the first of them is looked up.
  */
 static Groups
-look_up_shared(const GroupTable *table, const Datum *values, int n)
+look_up_shared(const GroupTable *table, const Vector *key, int n)
 {
-	uint16 seen[ADDRESS_SLOTS] = {0};
-	uint16 *shared = palloc(n * sizeof(uint16));
-	Datum *distinct = palloc(n * sizeof(Datum));
+	const Datum *values = key->values;
+	uint16 first_in_slot[1 << ADDRESS_BITS];
+	uint16 leaders[MAX_BATCH_ROWS];
+	uint16 places[MAX_BATCH_ROWS]; /* of each leader among the leaders */
+	uint16 rows[MAX_BATCH_ROWS];
+	bool leads[MAX_BATCH_ROWS];
 	Groups groups = groups_allocate(n);
+	Vector distinct;
 	Groups found;
-	int count = 0;
+	int count;
 
+	for (int i = n - 1; i >= 0; i--)
+		first_in_slot[address_slot(values[i])] = i;
 	for (int i = 0; i < n; i++)
 	{
-		uint16 *slot = &seen[values[i] % (ADDRESS_SLOTS - 1)];
-		int earlier = *slot;
+		int first = first_in_slot[address_slot(values[i])];
 
-		distinct[count] = values[i];
-		*slot = shared[i] = distinct[earlier] == values[i] ? earlier : count;
-		count += shared[i] == count;
+		leaders[i] = values[first] == values[i] ? first : i;
+		leads[i] = leaders[i] == i;
 	}
+	count = rows_where(leads, n, rows);
+	distinct = vector_gather(key, rows, count);
+	found = look_up_each(table, &distinct, count);
 
-	found = look_up_each(table, &(Vector){distinct}, count);
+	for (int i = 0; i < count; i++)
+		places[rows[i]] = i;
 	for (int i = 0; i < n; i++)
 	{
-		groups.records[i] = found.records[shared[i]];
-		groups.refs[i] = found.refs[shared[i]];
+		groups.records[i] = found.records[places[leaders[i]]];
+		groups.refs[i] = found.refs[places[leaders[i]]];
 	}
 	groups.created = found.created;
 	groups.ncreated = found.ncreated;
 	return groups;
+}
+
+/* The group of the keys' one row, or NULL. */
+char *
+group_find(const GroupTable *table, const Vector *keys)
+{
+	Lookup lookup = {table, keys, group_hash(table->layout, keys, 1)};
+	Buckets buckets = group_buckets(table);
+
+	if (table->index->count == 0)
+		return NULL;
+
+	/* Ids are often asked for in order, and their buckets are in order too. */
+	__builtin_prefetch(arena_at(table->arena,
+								*bucket_for(&buckets,
+											*lookup.hashes + BUCKETS_AHEAD)));
+	return arena_at(table->arena, find(&lookup, 0));
 }
 
 /* Finds or creates the group of each row of a batch. */
@@ -287,9 +403,12 @@ Groups
 group_lookup(const GroupTable *table, const Vector *keys, int n)
 {
 	const GroupLayout *layout = table->layout;
+	MinMax range;
 
+	if (is_dense(table, keys, n, &range))
+		return look_up_dense(table, keys, n, range);
 	if (n >= MIN_ROWS_TO_SHARE && layout->nkeys == 1 &&
 		!layout->keys[0].type->value.byval && keys[0].nulls == NULL)
-		return look_up_shared(table, keys[0].values, n);
+		return look_up_shared(table, keys, n);
 	return look_up_each(table, keys, n);
 }

@@ -168,8 +168,8 @@ merge_range(Merger *merger, Target target, int level, Tick from, Tick to)
  * A slice with a window's groups, and its arena.  It lasts until the windower's
  * scratch arena is reset.
  */
-const Slice *
-merger_window(Merger *merger, Tick start, Tick end, const Arena **arena)
+Slice *
+merger_window(Merger *merger, Tick start, Tick end, Arena **arena)
 {
 	const SliceSet *slices = &merger->levels[0].set;
 	Ref tree = 0;

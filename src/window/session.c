@@ -196,7 +196,12 @@ session_add(Windower *windower, int input, Batch *batch)
 	int kept = 0;
 
 	for (int i = 0; i < batch->n; i++)
-		__builtin_prefetch(session_at(windower, SESSIONS(keys.records[i])), 1);
+	{
+		char *session = arena_at(windower->arena, SESSIONS(keys.records[i]));
+
+		__builtin_prefetch(session, 1);
+		__builtin_prefetch(session + CACHE_LINE, 1);
+	}
 
 	for (int i = 0; i < batch->n; i++)
 	{

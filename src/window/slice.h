@@ -55,8 +55,7 @@ extern void sliced_forget(Windower *windower, TimeRange buckets);
 /* merge.c */
 extern Merger *merger_create(Windower *windower, const Grid *grid,
 							 const SliceSet *slices);
-extern const Slice *merger_window(Merger *merger, Tick start, Tick end,
-								  const Arena **arena);
+extern Slice *merger_window(Merger *merger, Tick start, Tick end, Arena **arena);
 extern void merger_forget(Merger *merger, Tick slice_start);
 
 #endif /* STREAMWIN_SLICE_H */

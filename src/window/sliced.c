@@ -170,37 +170,25 @@ assign_to_span(Sliced *self, Assignment *batch, Span span, const uint16 *rows,
 		batch->records[rows[i]] = records[i];
 }
 
-/*
- * As in quicksort, splits rows into those before, in and after the span of the
- * middle one.  It does not branch, since rows alternate between spans at random.
- */
+/* A pass for each span, since a batch's rows alternate between them at random. */
 static void
-assign(Sliced *self, Assignment *batch, uint16 *rows, int n)
+assign(Sliced *self, Assignment *batch)
 {
-	const TimestampTz *times = batch->times;
+	bool *inside = palloc(batch->n);
+	uint16 *rows = palloc(batch->n * sizeof(uint16));
+	TimestampTz from = DT_NOBEGIN;
 
-	check_stack_depth();
-	while (n > 0)
+	batch->records = palloc0(batch->n * sizeof(char *));
+	for (int left = batch->n, n; left > 0; left -= n)
 	{
-		Span span = span_of(self, times[rows[n / 2]]);
-		uint16 *before = palloc(2 * sizeof(uint16) * n);
-		uint16 *inside = before + n;
-		Size nbefore = 0;
-		Size nafter = 0;
+		Span span = span_of(self, least_from(batch->times, batch->n, from));
 
 		CHECK_FOR_INTERRUPTS();
-		for (int i = 0; i < n; i++)
-		{
-			uint16 row = rows[i];
-
-			before[nbefore] = inside[i - nbefore - nafter] = rows[nafter] = row;
-			nbefore += times[row] < span.range.from;
-			nafter += times[row] >= span.range.to;
-		}
-		assign_to_span(self, batch, span, inside, n - (int) (nbefore + nafter));
-		assign(self, batch, before, (int) nbefore);
-		pfree(before);
-		n = (int) nafter;
+		flag_between(batch->times, batch->n, span.range.from, span.range.to - 1,
+					 inside);
+		n = rows_where(inside, batch->n, rows);
+		assign_to_span(self, batch, span, rows, n);
+		from = span.range.to;
 	}
 }
 
@@ -211,16 +199,13 @@ sliced_add(Windower *windower, int input, Batch *batch)
 	int n = batch->n;
 	Assignment assignment = {n, (TimestampTz *) batch->terms[TERM_TIME].values,
 							 windower_keys(windower, input, batch)};
-	MinMax bounds = bounds_of(assignment.times, n);
-	Span span = span_of(self, bounds.least);
+	Span span = span_of(self, assignment.times[0]);
 
-	if (span.slice != 0 && bounds.greatest < span.range.to)
+	if (span.slice != 0 && span.range.from <= batch->times.least &&
+		batch->times.greatest < span.range.to)
 		assign_to_span(self, &assignment, span, NULL, n);
 	else
-	{
-		assignment.records = palloc0(n * sizeof(char *));
-		assign(self, &assignment, all_rows(n), n);
-	}
+		assign(self, &assignment);
 
 	if (assignment.verdicts != NULL)
 	{
@@ -250,9 +235,9 @@ emit_window(Sliced *self, Tick end, bool closed)
 	TimestampTz start_time = grid_time(grid, start);
 	TimestampTz end_time = grid_time(grid, end);
 	char *records[MAX_BATCH_ROWS];
-	const Arena *arena;
+	GroupTable table = {.layout = &self->base.layout};
 	Firing *firing;
-	const Slice *slice;
+	Slice *slice;
 	uint32 position = 0;
 	int n;
 
@@ -263,13 +248,15 @@ emit_window(Sliced *self, Tick end, bool closed)
 			 start_time))
 		return;
 
-	slice = merger_window(self->merger, start, end, &arena);
+	slice = merger_window(self->merger, start, end, &table.arena);
+	table.index = &slice->index;
 	firing = windower_firing(&self->base);
 	if (output->begin_window != NULL)
 		output->begin_window(output, start_time, end_time);
 	firing_begin(firing, start_time, end_time, closed);
-	while ((n = slice_read(arena, slice, &position, records)) > 0)
-		firing_add(firing, arena, records, n);
+	firing_set_table(firing, &table);
+	while ((n = slice_read(table.arena, slice, &position, records)) > 0)
+		firing_add(firing, table.arena, records, n);
 	firing_end(firing);
 	if (output->end_window != NULL)
 		output->end_window(output);
