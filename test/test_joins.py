@@ -50,3 +50,45 @@ def test_alignment_keeps_the_fast_side_out_of_memory(db, report, strategy):
         assert db.assert_same(
             f"SELECT window_start, label, count, sum FROM {stream}_join", expected
         )
+
+
+# The types of the two keys, and the key of row n.
+KEYS = [
+    ("int", "bigint", "nullif(n % 900 - 20, 5)"),
+    ("bigint", "smallint", "n % 900 - 450"),
+    ("text", "varchar", "nullif(repeat('k', n % 30) || n % 31, 'k1')"),
+    ("uuid", "uuid", "md5((n % 900)::text)::uuid"),
+    ("numeric", "numeric", "round(n % 900, n % 3)"),
+    ("date", "timestamp", "date '2025-01-01' + n % 900"),
+]
+JOINS = [
+    "SELECT label, count(*) AS n, sum(value) AS total FROM slow JOIN fast USING (key) GROUP BY 1",
+    """SELECT label, count(*) AS n, sum(value) AS total
+       FROM slow LEFT JOIN (SELECT key, sum(value) AS value FROM fast GROUP BY 1) f USING (key)
+       GROUP BY 1""",
+    """SELECT label, count(*) AS n, max(value) AS total
+       FROM fast JOIN slow ON fast.key = slow.key AND label > 0 WHERE value % 3 > 0 GROUP BY 1""",
+]
+
+
+@pytest.mark.parametrize(("slow_type", "fast_type", "key"), KEYS)
+def test_groups_are_looked_up_as_the_join_would_match_them(db, slow_type, fast_type, key):
+    db.execute(f"""
+        CREATE TABLE slow (ts timestamptz, key {slow_type}, label int);
+        CREATE TABLE fast (ts timestamptz, key {fast_type}, value int);
+        SELECT streamwin.create_stream('slow', 'ts'), streamwin.create_stream('fast', 'ts')""")
+    for n, query in enumerate(JOINS):
+        db.execute(
+            f"SELECT streamwin.create_window('w{n}', streamwin.hop('2 h', '1 h'), %s)", [query]
+        )
+    db.execute(f"""
+        INSERT INTO slow SELECT '2025-01-01', {key}, n % 4 FROM generate_series(0, 1500, 5) n;
+        INSERT INTO fast SELECT timestamptz '2025-01-01' + n % 2 * interval '1 h', {key}, n
+        FROM generate_series(0, 9000) n WHERE n % 900 % 7 > 0;
+        SELECT streamwin.advance_watermark('slow', 'infinity'),
+               streamwin.advance_watermark('fast', 'infinity')""")
+    db.sync()
+    for n, query in enumerate(JOINS):
+        assert db.assert_same(
+            f"SELECT label, n, total FROM w{n} WHERE window_start = '2025-01-01'", query
+        )

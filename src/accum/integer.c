@@ -121,12 +121,12 @@ summary_add(const Summary *summary, char *const *records, const Datum *values,
 	bool sums = summary->sum != NULL;
 	bool extremes = summary->min != NULL || summary->max != NULL;
 
-	if (counts && sums && extremes)
+	if (values == NULL || (!sums && !extremes))
+		add_rows(summary, records, values, n, true, false, false);
+	else if (counts && sums && extremes)
 		add_rows(summary, records, values, n, true, true, true);
 	else if (counts && sums)
 		add_rows(summary, records, values, n, true, true, false);
-	else if (!sums && !extremes)
-		add_rows(summary, records, values, n, true, false, false);
 	else
 		add_rows(summary, records, values, n, counts, sums, extremes);
 }

@@ -49,14 +49,6 @@
 	ExecInsertIndexTuples(rel, slot, estate, update, nodup, conflict, arbiters)
 #endif
 
-#if PG_VERSION_NUM < 160000
-#define _bt_search(index, table, key, buffer, access) \
-	_bt_search(index, key, buffer, access, NULL)
-#elif PG_VERSION_NUM < 170000
-#define _bt_search(index, table, key, buffer, access) \
-	_bt_search(index, table, key, buffer, access, NULL)
-#endif
-
 #if PG_VERSION_NUM < 170000
 #define LockHeldByMe(tag, mode, or_stronger) LockHeldByMe(tag, mode)
 #define AT_SetExpression AT_AlterColumnType
@@ -70,6 +62,22 @@
 #define ExecutorRun(query, direction, count) \
 	ExecutorRun(query, direction, count, true)
 #endif
+
+/* The leaf of a B-tree that a key belongs on, locked for writing. */
+static inline Buffer
+compat_btree_leaf(Relation index, Relation table, BTScanInsert key)
+{
+	Buffer leaf;
+
+#if PG_VERSION_NUM >= 170000
+	_bt_freestack(_bt_search(index, table, key, &leaf, BT_WRITE));
+#elif PG_VERSION_NUM >= 160000
+	_bt_freestack(_bt_search(index, table, key, &leaf, BT_WRITE, NULL));
+#else
+	_bt_freestack(_bt_search(index, key, &leaf, BT_WRITE, NULL));
+#endif
+	return leaf;
+}
 
 /* The columns that a query reads from one of its tables. */
 static inline Bitmapset *

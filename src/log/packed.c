@@ -75,7 +75,7 @@ packed_write(StringInfo out, int64 *values, int n)
 		uint64 *word = &packed->words[bit / WORD_BITS * LANES + i % LANES];
 
 		*word |= codes[i] << shift;
-		if (shift + header.width > WORD_BITS)
+		if (shift > 0 && shift + header.width > WORD_BITS)
 			word[LANES] |= codes[i] >> (WORD_BITS - shift);
 	}
 }

@@ -3,8 +3,8 @@
  *	  Adding many rows to a B-tree as one posting list.
  *
  * All rows of a window have the same bounds.  Inserted singly, each costs a
- * descent and a WAL record, only for the B-tree to merge them into posting
- *lists when their page is full.  So we add the list that it would arrive at.
+ * descent and a WAL record, only for the B-tree to merge them into a posting
+ * list when their page is full.  So we add the list that it would arrive at.
  *
  * That is done only in the plain case: the list goes between two items of a
  * leaf that has room.  Anything else, a page split above all, is left to an
@@ -112,7 +112,7 @@ insert_list(Run *run)
 
 	tuple->t_tid = run->rows[0];
 	key = state.itup_key = _bt_mkscankey(run->index, tuple);
-	_bt_freestack(_bt_search(run->index, run->table, key, &state.buf, BT_WRITE));
+	state.buf = compat_btree_leaf(run->index, run->table, key);
 	page = BufferGetPage(state.buf);
 	offset = _bt_binsrch_insert(run->index, &state);
 

@@ -43,11 +43,11 @@ extern Ref slice_find(const SliceSet *set, Tick start);
 extern Ref slice_create(const SliceSet *set, Tick start);
 extern char **slice_lookup(const SliceSet *set, Ref slice, const Vector *keys,
 						   int n);
-extern void slice_drop(const SliceSet *set, Ref slice);
+extern void slice_drop(const SliceSet *set, Ref ref);
 extern int slice_read(const Arena *arena, const Slice *slice, uint32 *position,
 					  char **records);
-extern void slice_save(const SliceSet *set, Ref slice, BlobWriter *out);
-extern void slice_load(const SliceSet *set, Ref slice, BlobReader *in);
+extern void slice_save(const SliceSet *set, Ref ref, BlobWriter *out);
+extern void slice_load(const SliceSet *set, Ref ref, BlobReader *in);
 
 /* sliced.c */
 extern void sliced_forget(Windower *windower, TimeRange buckets);
