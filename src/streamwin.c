@@ -80,8 +80,10 @@ _PG_init(void)
 
 	registry_init();
 	capture_init();
+	capture_condition_init();
 	row_source_init();
 	repair_init();
+	live_init();
 	utility_init();
 	launcher_register();
 }

@@ -20,6 +20,7 @@ COLUMNS = {
     "multiples, but for one": "i * 1000 + (i = 900)::int",
     "every width": "hashint8extended(i, 0) >> (i / 130 % 64)",
     "extremes": f"(ARRAY[{LEAST}, {GREATEST}, 0, -1])[i % 4 + 1]",
+    "near a carry": "CASE WHEN i < 4 THEN (1::bigint << 62) - 9 ELSE 1::bigint << 48 END",
     "floats": "(ARRAY['NaN', 'Infinity', 1e-310, i / 8.0]::float8[])[i % 4 + 1]",
     "eighths": "(i % 999 / 8.0)::float8",
     "times": "timestamptz '2025-01-01' + i % 77 * interval '1 ms'",
@@ -37,7 +38,7 @@ COLUMNS = {
     "uuids": "md5((i % 90)::text)::uuid",
     "enums": "(enum_range(NULL::mood))[i % 2 + 1]",
 }
-INTEGERS = list(COLUMNS)[:13]
+INTEGERS = list(COLUMNS)[:14]
 DECIMALS = [name for name in COLUMNS if "decimals" in name]
 
 

@@ -16,12 +16,14 @@ from harness import Cluster, wait_until
 MUTATIONS = int(os.environ.get("STREAMWIN_MUTATIONS", "300"))
 SEED = int(os.environ.get("STREAMWIN_SEED", "1"))
 
-QUERY = "SELECT tag, count(*), sum(n), min(x), count(id) AS ids FROM events GROUP BY tag"
+QUERY = """SELECT tag, count(*), sum(n), min(x), count(id) AS ids, sum(price) AS paid
+           FROM events GROUP BY tag"""
 WINDOWS = {"hopping": "hop('2 s', '1 s')", "sessions": "session('1 s')", "fired": "global()"}
 INSERT = """
     INSERT INTO events
     SELECT '2024-01-01'::timestamptz + i * interval '100 ms', (i %% 2)::text,
-           nullif(repeat('t', i %% 3 * 70), ''), nullif(i * i, 4), i / 3.0, md5(i::text)::uuid
+           nullif(repeat('t', i %% 3 * 70), ''), nullif(i * i, 4), i / 3.0, md5(i::text)::uuid,
+           i * 0.25
     FROM generate_series(1, %s) i"""
 
 CHECKPOINTS = "blob IN (SELECT checkpoint FROM streamwin.window_progress)"
@@ -66,7 +68,8 @@ def db():
 
         db.execute("""
             CREATE EXTENSION streamwin;
-            CREATE TABLE events (ts timestamptz, source text, tag text, n int, x float8, id uuid);
+            CREATE TABLE events (ts timestamptz, source text, tag text, n int, x float8, id uuid,
+                                 price numeric);
             SELECT streamwin.create_stream('events', 'ts', source_column => 'source',
                                            idle_timeout => '1 hour')""")
         for name, spec in WINDOWS.items():

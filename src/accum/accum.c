@@ -24,16 +24,35 @@ batch_keep(Batch *batch, const uint16 *rows, int n)
 	batch->n = n;
 }
 
+/* At most n of a batch's rows, from the first'th on. */
+Batch
+batch_part(const Batch *batch, int first, int n)
+{
+	Batch part = {Min(n, batch->n - first), batch->nterms,
+				  palloc(batch->nterms * sizeof(Vector)), batch->times};
+
+	for (int t = 0; t < batch->nterms; t++)
+	{
+		part.terms[t] = batch->terms[t];
+		part.terms[t].values += first;
+		if (part.terms[t].nulls != NULL)
+			part.terms[t].nulls += first;
+	}
+	return part;
+}
+
 void
 accums_lay_out(List *accums, RecordLayout *layout)
 {
 	ListCell *cell;
 
+	summaries_lay_out(accums, layout);
 	foreach(cell, accums)
 	{
 		Accum *accum = lfirst(cell);
 
-		accum->methods->lay_out(accum, layout);
+		if (accum->summary == NULL)
+			accum->methods->lay_out(accum, layout);
 	}
 }
 
@@ -87,50 +106,21 @@ add(Accum *accum, Arena *arena, char **records, const Batch *batch)
 	accum->methods->add(accum, arena, records, args.terms, args.n);
 }
 
-/*
- * Takes an accumulator into a summary of a term, if it fits.  The first that
- * has an argument decides on the term, which must have no NULLs in this batch.
- */
-static bool
-join_summary(Summary *summary, int *term, Accum *accum, const Batch *batch)
-{
-	Accum **member = summary_member(summary, accum->methods);
-	int arg = accum->args != NIL ? linitial_int(accum->args) : *term;
-
-	if (member == NULL || *member != NULL || accum->filter != NO_TERM ||
-		(*term != NO_TERM && arg != *term) ||
-		(arg != NO_TERM && batch->terms[arg].nulls != NULL))
-		return false;
-	*member = accum;
-	*term = arg;
-	return true;
-}
-
 /* Adds each row of one input's batch to its record. */
 void
 accums_add(List *accums, int input, Arena *arena, char **records,
 		   const Batch *batch)
 {
-	Summary summary = {0};
-	int term = NO_TERM;
-	bool summarizes = false;
+	List *summaries = summaries_add(accums, input, records, batch);
 	ListCell *cell;
 
 	foreach(cell, accums)
 	{
 		Accum *accum = lfirst(cell);
 
-		if (accum->input != input)
-			continue;
-		if (join_summary(&summary, &term, accum, batch))
-			summarizes = true;
-		else
+		if (accum->input == input && !list_member_ptr(summaries, accum->summary))
 			add(accum, arena, records, batch);
 	}
-	if (summarizes)
-		summary_add(&summary, records,
-					term != NO_TERM ? batch->terms[term].values : NULL,
-					batch->n);
 }
 
 /* Adds each of the other records, which stay as they are, to its record. */

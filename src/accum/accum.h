@@ -35,9 +35,10 @@ enum
 
 /* For a context that is reset after each batch, and should keep its memory. */
 #define BATCH_CONTEXT_SIZES \
-	((Size) 256 * 1024), ((Size) 256 * 1024), ALLOCSET_DEFAULT_MAXSIZE
+	((Size) 1024 * 1024), ((Size) 1024 * 1024), ALLOCSET_DEFAULT_MAXSIZE
 
 typedef struct Accum Accum;
+typedef struct Summary Summary;
 
 typedef struct AccumMethods
 {
@@ -75,31 +76,24 @@ struct Accum
 	/* Set by lay_out. */
 	int offset;
 	int extra;
-	int seen; /* a flag that is set by the first value */
+	int seen;		  /* a flag that is set by the first value */
+	Summary *summary; /* if it is laid out with others; see integer.c */
 	void *private;
 };
 
 /* accum.c */
 extern void batch_keep(Batch *batch, const uint16 *rows, int n);
+extern Batch batch_part(const Batch *batch, int first, int n);
 extern void accums_lay_out(List *accums, RecordLayout *layout);
 extern void accums_add(List *accums, int input, Arena *arena, char **records,
 					   const Batch *batch);
 extern void accums_merge(List *accums, Arena *arena, char *const *records,
 						 const Arena *from_arena, char *const *from, int n);
 
-/* Accumulators of one argument that take a batch together.  Any may be NULL. */
-typedef struct Summary
-{
-	Accum *count;
-	Accum *sum;
-	Accum *min;
-	Accum *max;
-} Summary;
-
 /* integer.c */
-extern Accum **summary_member(Summary *summary, const AccumMethods *methods);
-extern void summary_add(const Summary *summary, char *const *records,
-						const Datum *values, int n);
+extern void summaries_lay_out(List *accums, RecordLayout *layout);
+extern List *summaries_add(List *accums, int input, char *const *records,
+						   const Batch *batch);
 extern const AccumMethods count_rows_kernel;
 extern const AccumMethods count_values_kernel;
 extern const AccumMethods integer_sum_kernel;

@@ -44,9 +44,12 @@ static void
 sum_add(Accum *accum, Arena *arena, char *const *records, const Vector *args,
 		int n)
 {
+	const Datum *values = args->values;
+	int offset = accum->offset;
+
 	for (int i = 0; i < n; i++)
-		add_sum(FIELD(Sum, records[i], accum->offset),
-				(Sum){1, DatumGetFloat8(args->values[i])});
+		add_sum(FIELD(Sum, records[i], offset),
+				(Sum){1, DatumGetFloat8(values[i])});
 }
 
 static void

@@ -30,8 +30,12 @@ extern CatalogRow *api_window_to_change(FunctionCallInfo fcinfo);
 extern void api_execute(const char *format, ...) pg_attribute_printf(1, 2);
 
 /* inspect.c */
+extern void api_require_select(Oid relid);
 extern bool api_can_watch(Oid relid, Oid role);
 extern Window *api_window_to_watch(Oid result);
+
+/* live.c */
+extern void live_init(void);
 
 /* stream.c */
 extern char *stream_check_source(const Stream *stream, const char *source);

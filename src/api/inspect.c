@@ -1,12 +1,10 @@
 /*
  * inspect.c
- *	  Reading a window's state and plan: the live view, the sources view, the
- *	  backlog and explain().
+ *	  Reading a window's state and plan: the sources view, the backlog and
+ *	  explain().
  */
 #include "postgres.h"
 
-#include "access/relation.h"
-#include "access/xlog.h"
 #include "catalog/pg_authid.h"
 #include "funcapi.h"
 #include "utils/builtins.h"
@@ -18,19 +16,7 @@
 
 #include "api/api.h"
 #include "engine/engine.h"
-#include "sink/sink.h"
 
-typedef struct LiveOutput
-{
-	Output output;
-	ReturnSetInfo *result;
-	int natts;
-	AttrNumber *attnums;
-	Datum *values;
-	bool *nulls;
-} LiveOutput;
-
-SQL_FUNCTION(streamwin_open_rows);
 SQL_FUNCTION(streamwin_window_sources);
 SQL_FUNCTION(streamwin_backlog_rows);
 SQL_FUNCTION(streamwin_explain);
@@ -41,89 +27,13 @@ can_select(Oid relid)
 	return pg_class_aclcheck(relid, GetUserId(), ACL_SELECT) == ACLCHECK_OK;
 }
 
-static void
-require_select(Oid relid)
+void
+api_require_select(Oid relid)
 {
 	if (!can_select(relid))
 		aclcheck_error(ACLCHECK_NO_PRIV,
 					   get_relkind_objtype(get_rel_relkind(relid)),
 					   get_rel_name(relid));
-}
-
-static void
-add_live_row(void *arg, Datum *values, bool *nulls)
-{
-	LiveOutput *live = arg;
-
-	for (int i = 0; i < live->natts; i++)
-	{
-		live->values[live->attnums[i] - 1] = values[i];
-		live->nulls[live->attnums[i] - 1] = nulls[i];
-	}
-	tuplestore_putvalues(live->result->setResult, live->result->setDesc,
-						 live->values, live->nulls);
-}
-
-static void
-emit_open_rows(Engine *engine, ReturnSetInfo *result)
-{
-	TupleDesc desc = result_row_desc(engine->plan->output);
-	int natts = result->setDesc->natts;
-	LiveOutput live = {{add_live_row},
-					   result,
-					   desc->natts,
-					   table_match_columns(engine->def->live, desc),
-					   palloc0(natts * sizeof(Datum)),
-					   memset(palloc(natts), true, natts)};
-
-	engine_begin(engine, &live.output);
-	engine->windower->methods->emit_open(engine->windower, DT_NOEND);
-}
-
-static void
-check_column_list(const Window *window, TupleDesc desc)
-{
-	Relation live = relation_open(window->live, AccessShareLock);
-	bool matches = RelationGetNumberOfAttributes(live) == desc->natts;
-
-	for (int i = 0; matches && i < desc->natts; i++)
-		matches = TupleDescAttr(desc, i)->atttypid ==
-				  TupleDescAttr(RelationGetDescr(live), i)->atttypid;
-	if (!matches)
-		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
-				errmsg("open_rows() must be given the columns of \"%s\"",
-					   RelationGetRelationName(live)),
-				errhint("Read that view instead."));
-	relation_close(live, NoLock);
-}
-
-/*
- * The live view's half that is not stored.  It returns records, because a view
- * that used the result table's row type would forbid adding a column to that.
- */
-Datum
-streamwin_open_rows(PG_FUNCTION_ARGS)
-{
-	Window *window = api_window_to_read(PG_GETARG_OID(0));
-	Identity saved;
-	ListCell *cell;
-
-	require_select(window->live);
-	InitMaterializedSRF(fcinfo, 0);
-	check_column_list(window, ((ReturnSetInfo *) fcinfo->resultinfo)->setDesc);
-	if (RecoveryInProgress())
-		return 0;
-
-	identity_assume(window, &saved);
-	foreach(cell, catalog_rows(WINDOW_PROGRESS, GetActiveSnapshot(), window->id))
-	{
-		Engine *engine = engine_snapshot(lfirst(cell), true);
-
-		emit_open_rows(engine, (ReturnSetInfo *) fcinfo->resultinfo);
-		MemoryContextDelete(engine->context);
-	}
-	identity_restore(&saved);
-	return 0;
 }
 
 static const char *
@@ -245,7 +155,7 @@ streamwin_explain(PG_FUNCTION_ARGS)
 	Identity saved;
 	char *text;
 
-	require_select(window->result);
+	api_require_select(window->result);
 	identity_assume(window, &saved);
 	text = plan_explain(plan_create(window));
 	identity_restore(&saved);

@@ -259,6 +259,8 @@ refresh_partition(Refresh *refresh, CatalogRow *progress)
 		report_progress(refresh);
 		refresh->rows_done +=
 			measure_job(window, progress, &part, refresh->rows_per_job);
+		if (job.cache == NULL && part.to < all.to)
+			recompute_cache(&job, all);
 		changed = refresh_range(refresh, job, part);
 		all.to = Max(all.to, Min(changed.to, job.end_limit));
 		while (changed.from < all.from)
@@ -269,6 +271,7 @@ refresh_partition(Refresh *refresh, CatalogRow *progress)
 			changed = refresh_range(refresh, job, before);
 		}
 	}
+	row_cache_close(job.cache);
 	catalog_store(progress);
 }
 

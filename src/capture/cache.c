@@ -83,6 +83,16 @@ load(Oid relid)
 	return stream;
 }
 
+/* Reads no catalog, and is therefore safe in any database. */
+CapturedStream *
+captured_stream_if_cached(Oid relid)
+{
+	CacheEntry *entry =
+		cache != NULL ? hash_search(cache, &relid, HASH_FIND, NULL) : NULL;
+
+	return entry != NULL && entry->valid ? entry->stream : NULL;
+}
+
 /* NULL if the table is not a stream.  Valid until the transaction ends. */
 CapturedStream *
 captured_stream(Oid relid)

@@ -18,10 +18,16 @@ typedef struct CapturedStream
 	TimeReader time;
 	int time_position; /* among the captured columns; -1 for no holds */
 	List *readers;	   /* its window_input rows */
+	Oid trigger;	   /* its INSERT trigger, once that has been seen */
+	List *condition;   /* that trigger's, planned */
 } CapturedStream;
 
 /* cache.c */
 extern CapturedStream *captured_stream(Oid relid);
+extern CapturedStream *captured_stream_if_cached(Oid relid);
+
+/* condition.c */
+extern void capture_condition_init(void);
 
 /* transaction.c */
 extern void capture_init(void);

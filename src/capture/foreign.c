@@ -18,6 +18,13 @@
 SQL_FUNCTION(streamwin_fdw_handler);
 SQL_FUNCTION(streamwin_fdw_validator);
 
+typedef struct Inserter
+{
+	CapturedStream *stream;
+	int *places; /* of the captured columns in a row of the table */
+	NullableDatum row[FLEXIBLE_ARRAY_MEMBER];
+} Inserter;
+
 static void
 estimate_size(PlannerInfo *root, RelOptInfo *rel, Oid relid)
 {
@@ -34,6 +41,21 @@ static int
 supported_commands(Relation rel)
 {
 	return 1 << CMD_INSERT;
+}
+
+static Inserter *
+create_inserter(CapturedStream *stream)
+{
+	int ncolumns = stream->layout.row.n;
+	Inserter *inserter =
+		palloc(offsetof(Inserter, row) + ncolumns * sizeof(NullableDatum));
+
+	inserter->stream = stream;
+	inserter->places = palloc(ncolumns * sizeof(int));
+	for (int i = 0; i < ncolumns; i++)
+		inserter->places[i] =
+			((StreamColumn *) list_nth(stream->def->columns, i))->attnum - 1;
+	return inserter;
 }
 
 static void
@@ -54,7 +76,7 @@ begin_insert(ModifyTableState *state, ResultRelInfo *info)
 					   RelationGetRelationName(rel)),
 				errdetail("It keeps no rows, so these would be lost."),
 				errhint("Call streamwin.create_stream first, or finish the restore."));
-	info->ri_FdwState = stream;
+	info->ri_FdwState = create_inserter(stream);
 }
 
 static void
@@ -70,23 +92,20 @@ static TupleTableSlot *
 insert_row(EState *estate, ResultRelInfo *info, TupleTableSlot *slot,
 		   TupleTableSlot *plan_slot)
 {
-	CapturedStream *stream = info->ri_FdwState;
+	Inserter *inserter = info->ri_FdwState;
+	int ncolumns = inserter->stream->layout.row.n;
 	MemoryContext previous =
 		MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
-	NullableDatum *row = palloc(stream->layout.row.n * sizeof(NullableDatum));
-	ListCell *cell;
 
 	if (RelationGetDescr(info->ri_RelationDesc)->constr != NULL)
 		ExecConstraints(info, slot, estate);
 	slot_getallattrs(slot);
-	foreach(cell, stream->def->columns)
+	for (int i = 0; i < ncolumns; i++)
 	{
-		int i = ((StreamColumn *) lfirst(cell))->attnum - 1;
-
-		row[foreach_current_index(cell)] =
-			(NullableDatum){slot->tts_values[i], slot->tts_isnull[i]};
+		inserter->row[i].value = slot->tts_values[inserter->places[i]];
+		inserter->row[i].isnull = slot->tts_isnull[inserter->places[i]];
 	}
-	capture_row(stream, row);
+	capture_row(inserter->stream, inserter->row);
 	MemoryContextSwitchTo(previous);
 	return slot;
 }

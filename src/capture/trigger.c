@@ -132,6 +132,26 @@ capture_deform(CapturedStream *stream, NullableDatum row)
 	return columns;
 }
 
+/* A statement can call alter_stream() after its condition has been planned. */
+static void
+check_expanded_call(FunctionCallInfo fcinfo, const CapturedStream *stream)
+{
+	List *args = ((FuncExpr *) fcinfo->flinfo->fn_expr)->args;
+	bool fits = PG_NARGS() - FIRST_COLUMN_ARG == stream->layout.row.n;
+
+	for (int i = 0; fits && PG_GETARG_OID(0) == stream->def->relid &&
+					i < stream->layout.row.n;
+		 i++)
+		fits = list_nth_node(Var, args, FIRST_COLUMN_ARG + i)->varattno ==
+			   ((StreamColumn *) list_nth(stream->def->columns, i))->attnum;
+	if (!fits)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("cannot change the columns of stream \"%s\" in a statement that inserts into it",
+					   stream->def->name),
+				errdetail("The statement has begun with the old columns."),
+				errhint("Call streamwin.alter_stream in a statement of its own."));
+}
+
 Datum
 streamwin_capture(PG_FUNCTION_ARGS)
 {
@@ -147,9 +167,8 @@ streamwin_capture(PG_FUNCTION_ARGS)
 											capture_argument_relid(fcinfo, 1));
 		if (stream == NULL)
 			PG_RETURN_BOOL(false);
-		if (expanded && PG_NARGS() - FIRST_COLUMN_ARG != stream->layout.row.n)
-			elog(ERROR, "stream \"%s\" changed during the statement",
-				 stream->def->name);
+		if (expanded)
+			check_expanded_call(fcinfo, stream);
 		fcinfo->flinfo->fn_extra = stream;
 	}
 

@@ -18,4 +18,7 @@
 #define VECTORIZED
 #endif
 
+/* For a loop that follows pointers, and does so little that counting shows. */
+#define UNROLLED _Pragma("GCC unroll 4")
+
 #endif /* STREAMWIN_VECTORIZED_H */

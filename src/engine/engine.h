@@ -188,6 +188,9 @@ extern void engine_publish(Engine *engine, Lane *lane, int64 outputs);
 extern void engine_withdraw(dsa_area *area, Lane *lane, int32 window_id,
 							bool dropped);
 extern Engine *engine_snapshot(const CatalogRow *progress, bool with_groups);
+extern Engine *engine_snapshot_keys(const CatalogRow *progress,
+									const AttrNumber *attnums, List *conditions,
+									ParamListInfo params);
 
 /* backfill.c */
 extern void backfill_create(CatalogRow *row, const Window *window,

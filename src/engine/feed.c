@@ -164,7 +164,7 @@ is_ahead(const Rows *rows, const Batch *batch)
 }
 
 static void
-add_to_windows(Rows *rows, Batch *batch)
+add_part(Rows *rows, Batch *batch)
 {
 	Windower *windower = rows->engine->windower;
 	Vector sequence = batch->terms[TERM_SEQUENCE];
@@ -182,6 +182,21 @@ add_to_windows(Rows *rows, Batch *batch)
 						verdicts[i] == ROW_NO_TIME ?
 							"a bound of its window is out of range" :
 							NULL);
+	}
+}
+
+static void
+add_to_windows(Rows *rows, const Batch *batch)
+{
+	int size = group_key_is_shared(&rows->engine->windower->layout) ?
+				   MAX_BATCH_ROWS :
+				   LOOKUP_ROWS;
+
+	for (int first = 0; first < batch->n; first += size)
+	{
+		Batch part = batch_part(batch, first, size);
+
+		add_part(rows, &part);
 	}
 }
 
@@ -223,22 +238,17 @@ static void
 feed_new_rows(Rows *rows)
 {
 	Engine *engine = rows->engine;
-	Vector sequence;
 	Batch batch;
-	int n;
 
 	engine->state->cursor.rows += rows->n;
 	move_clock(rows);
 	batch = select_rows(rows);
-	sequence = batch.terms[TERM_SEQUENCE];
-	n = batch.n;
-	if (n > 0)
-		add_to_windows(rows, &batch);
+	add_to_windows(rows, &batch);
 
 	if (engine->tally != NULL)
 		tally_count(engine->tally, &rows->times, rows->bounds, rows->n, +1);
 	if (engine->tally != NULL && engine->def->repair_late)
-		mark_late_rows(rows, sequence, n);
+		mark_late_rows(rows, batch.terms[TERM_SEQUENCE], batch.n);
 	rows_report(rows);
 }
 
@@ -301,8 +311,7 @@ feed_stored_rows(Engine *engine, int input, const Segment *segment,
 
 	engine->state->cursor.rows += rows.n;
 	batch = select_rows(&rows);
-	if (batch.n > 0)
-		add_to_windows(&rows, &batch);
+	add_to_windows(&rows, &batch);
 	if (engine->tally != NULL)
 		tally_count(engine->tally, &rows.times, rows.bounds, rows.n, +1);
 

@@ -159,8 +159,23 @@ attach(const Engine *engine, Published *entry)
 	return area;
 }
 
+/* With a filter, the engine has been prepared, and takes only some groups. */
+static Arena *
+copy_groups(Engine *engine, dsa_area *area, dsa_pointer description,
+			KeyFilter *filter)
+{
+	Arena *groups = arena_copy(area, description, filter != NULL);
+
+	if (groups == NULL || filter == NULL)
+		return groups;
+	windower_copy_keys(engine->windower, groups, filter);
+	arena_reset(groups);
+	return engine->groups;
+}
+
 static bool
-copy_published(Engine *engine, int64 outputs, bool with_groups)
+copy_published(Engine *engine, int64 outputs, bool with_groups,
+			   KeyFilter *filter)
 {
 	MemoryContext previous;
 	Published entry = {0};
@@ -174,9 +189,9 @@ copy_published(Engine *engine, int64 outputs, bool with_groups)
 	area = attach(engine, &entry);
 	if (entry.valid && (entry.outputs == outputs || !with_groups))
 	{
-		control = arena_copy(area, entry.control);
-		if (with_groups)
-			groups = arena_copy(area, entry.groups);
+		control = arena_copy(area, entry.control, false);
+		if (with_groups && control != NULL)
+			groups = copy_groups(engine, area, entry.groups, filter);
 	}
 	if (area != NULL)
 		dsa_detach(area);
@@ -190,6 +205,25 @@ copy_published(Engine *engine, int64 outputs, bool with_groups)
 	return true;
 }
 
+static Engine *
+create_private(const CatalogRow *progress)
+{
+	return engine_create((int32) row_int(progress, "window_id"),
+						 (uint32) row_int(progress, "part"), NULL);
+}
+
+static Engine *
+fill(Engine *engine, const CatalogRow *progress, bool with_groups,
+	 KeyFilter *filter)
+{
+	if (copy_published(engine, row_int(progress, "outputs"), with_groups,
+					   filter))
+		engine_prepare(engine);
+	else
+		engine_recover(engine, progress);
+	return engine;
+}
+
 /*
  * A private engine for a progress row that was read with the active snapshot.
  * Without groups, only its clock is of use.  The caller holds the window's lock
@@ -198,12 +232,23 @@ copy_published(Engine *engine, int64 outputs, bool with_groups)
 Engine *
 engine_snapshot(const CatalogRow *progress, bool with_groups)
 {
-	Engine *engine = engine_create((int32) row_int(progress, "window_id"),
-								   (uint32) row_int(progress, "part"), NULL);
+	return fill(create_private(progress), progress, with_groups, NULL);
+}
 
-	if (copy_published(engine, row_int(progress, "outputs"), with_groups))
+/*
+ * The same, only for emit_open.  It may lack the groups whose result rows would
+ * fail these conditions; see key_filter_create().
+ */
+Engine *
+engine_snapshot_keys(const CatalogRow *progress, const AttrNumber *attnums,
+					 List *conditions, ParamListInfo params)
+{
+	Engine *engine = create_private(progress);
+	KeyFilter *filter = NULL;
+
+	if (conditions != NIL)
 		engine_prepare(engine);
-	else
-		engine_recover(engine, progress);
-	return engine;
+	if (conditions != NIL && engine->windower->methods->copy_keys != NULL)
+		filter = key_filter_create(engine->plan, attnums, conditions, params);
+	return fill(engine, progress, true, filter);
 }

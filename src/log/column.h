@@ -30,17 +30,18 @@ extern Vector column_read(const Column *column, ValueType *type, int nrows);
 extern pg_noreturn void segment_is_malformed(void);
 
 static inline void
-column_add(ColumnBuilder *builder, ValueType *type, int row, NullableDatum value)
+column_add(ColumnBuilder *builder, ValueType *type, int row,
+		   const NullableDatum *value)
 {
-	if (value.isnull)
+	if (value->isnull)
 	{
 		builder->nulls[row / BITS_PER_BYTE] |= 1 << (row % BITS_PER_BYTE);
 		builder->nnulls++;
 	}
 	else if (type->byval)
-		*(Datum *) value_reserve(&builder->data, sizeof(Datum)) = value.value;
+		*(Datum *) value_reserve(&builder->data, sizeof(Datum)) = value->value;
 	else
-		value_write(&builder->data, type, value.value);
+		value_write(&builder->data, type, value->value);
 }
 
 /* For a condition that holds in any segment that is not damaged. */

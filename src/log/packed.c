@@ -36,14 +36,56 @@ packed_size(const Packed *packed, int n)
 	return sizeof(Packed) + words * LANES * sizeof(uint64);
 }
 
+/* Divides the distances by the greatest unit that they share, and returns it. */
 static uint64
-common_unit(const uint64 *distances, int n)
+divide_by_unit(uint64 *distances, int n)
 {
 	uint64 unit = 0;
+	uint64 inverse = 1;
+	int twos;
 
 	for (int i = 0; i < n && unit != 1; i++)
-		unit = common_divisor(distances[i], unit);
-	return unit == 0 || unit > MAX_UNIT ? 1 : unit;
+	{
+		if (unit == 0 || distances[i] % unit != 0)
+			unit = common_divisor(distances[i], unit);
+	}
+	if (unit <= 1 || unit > MAX_UNIT)
+		return 1;
+
+	/* An odd number has an inverse modulo 2^64; each round doubles its good
+	 * bits. */
+	twos = pg_rightmost_one_pos64(unit);
+	for (int bits = 1; bits < WORD_BITS; bits *= 2)
+		inverse *= 2 - (unit >> twos) * inverse;
+	for (int i = 0; i < n; i++)
+		distances[i] = (distances[i] >> twos) * inverse;
+	return unit;
+}
+
+/* Puts up to LANES codes, all at the same bit of their lanes. */
+static inline void
+pack_lanes(uint64 *pg_restrict words, Size bit, Size width, const uint64 *codes,
+		   int n)
+{
+	uint64 *first = &words[bit / WORD_BITS * LANES];
+	Size shift = bit % WORD_BITS;
+
+	for (int lane = 0; lane < n; lane++)
+		first[lane] |= codes[lane] << shift;
+	for (int lane = 0; shift > 0 && shift + width > WORD_BITS && lane < n;
+		 lane++)
+		first[LANES + lane] |= codes[lane] >> (WORD_BITS - shift);
+}
+
+VECTORIZED static void
+pack(Packed *packed, const uint64 *codes, int n)
+{
+	Size width = packed->width;
+	Size bit = 0;
+
+	for (; n > LANES; n -= LANES, codes += LANES, bit += width)
+		pack_lanes(packed->words, bit, width, codes, LANES);
+	pack_lanes(packed->words, bit, width, codes, n);
 }
 
 /* Appends the values, which it overwrites.  out must end aligned. */
@@ -59,25 +101,15 @@ packed_write(StringInfo out, int64 *values, int n)
 
 	for (int i = 0; i < n; i++)
 		codes[i] -= (uint64) bounds.least;
-	header.unit = common_unit(codes, n);
-	for (int i = 0; header.unit > 1 && i < n; i++)
-		codes[i] /= (uint64) header.unit;
+	header.unit = divide_by_unit(codes, n);
 	header.width =
 		span > 0 ? pg_leftmost_one_pos64(span / (uint64) header.unit) + 1 : 0;
 
 	size = packed_size(&header, n);
 	packed = memset(value_reserve(out, (int) size), 0, size);
 	*packed = header;
-	for (Size i = 0; span > 0 && i < (Size) n; i++)
-	{
-		Size bit = i / LANES * header.width;
-		Size shift = bit % WORD_BITS;
-		uint64 *word = &packed->words[bit / WORD_BITS * LANES + i % LANES];
-
-		*word |= codes[i] << shift;
-		if (shift > 0 && shift + header.width > WORD_BITS)
-			word[LANES] |= codes[i] >> (WORD_BITS - shift);
-	}
+	if (span > 0)
+		pack(packed, codes, n);
 }
 
 VECTORIZED static void

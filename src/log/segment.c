@@ -57,14 +57,13 @@ segment_note_change(SegmentBuilder *builder, uint64 columns)
 bool
 segment_add_row(SegmentBuilder *builder, const NullableDatum *row)
 {
-	RowType *types = &builder->layout->row;
-
+	const RowType types = builder->layout->row;
+	int nrows = builder->nrows;
 	Size bytes = 0;
 
-	for (int i = 0; i < types->n; i++)
+	for (int i = 0; i < types.n; i++)
 	{
-		column_add(&builder->columns[i], &types->types[i], builder->nrows,
-				   row[i]);
+		column_add(&builder->columns[i], &types.types[i], nrows, &row[i]);
 		bytes += builder->columns[i].data.len;
 	}
 	return ++builder->nrows == MAX_BATCH_ROWS || bytes >= MAX_BATCH_BYTES;

@@ -49,6 +49,7 @@ vector_gather(const Vector *vector, const uint16 *rows, int n)
 					 vector->scale};
 	const Datum *values = vector->values;
 
+	UNROLLED
 	for (int i = 0; i < n; i++)
 		result.values[i] = values[rows[i]];
 	if (vector->nulls != NULL)

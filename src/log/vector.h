@@ -5,7 +5,7 @@
 #ifndef STREAMWIN_VECTOR_H
 #define STREAMWIN_VECTOR_H
 
-#define MAX_BATCH_ROWS 1024
+#define MAX_BATCH_ROWS 4096
 
 /* A column of a batch. */
 typedef struct Vector

@@ -41,6 +41,7 @@ typedef struct SourceScanState
 	int64 next;
 	Datum *values;
 	bool *nulls;
+	AttrNumber *attnums; /* of the scan tuple's columns; 0 is the whole row */
 
 	/* Only in a lookup. */
 	List *wanted;	/* an ExprState per key */
@@ -79,11 +80,17 @@ begin_scan(CustomScanState *node, EState *estate, int flags)
 	SourceScanState *state = (SourceScanState *) node;
 	CustomScan *scan = (CustomScan *) node->ss.ps.plan;
 	char *name = strVal(linitial(scan->custom_private));
+	ListCell *cell;
 
 	state->source = get_ENR(estate->es_queryEnv, name)->reldata;
 	state->values = palloc0(state->source->natts * sizeof(Datum));
 	state->nulls =
 		memset(palloc(state->source->natts), true, state->source->natts);
+	state->attnums =
+		palloc(list_length(scan->custom_scan_tlist) * sizeof(AttrNumber));
+	foreach(cell, scan->custom_scan_tlist)
+		state->attnums[foreach_current_index(cell)] =
+			((Var *) lfirst_node(TargetEntry, cell)->expr)->varattno;
 	begin_lookup(state, scan->custom_exprs);
 }
 
@@ -129,7 +136,6 @@ next_row(ScanState *node)
 	MemoryContext previous =
 		MemoryContextSwitchTo(node->ps.ps_ExprContext->ecxt_per_tuple_memory);
 	const char *row = next_source_row(state);
-	ListCell *cell;
 
 	if (row == NULL)
 	{
@@ -138,11 +144,9 @@ next_row(ScanState *node)
 	}
 
 	state->source->fetch(state->source, row, state->values, state->nulls);
-	foreach(cell, ((CustomScan *) node->ps.plan)->custom_scan_tlist)
+	for (int i = 0; i < slot->tts_tupleDescriptor->natts; i++)
 	{
-		AttrNumber attnum =
-			((Var *) ((TargetEntry *) lfirst(cell))->expr)->varattno;
-		int i = foreach_current_index(cell);
+		AttrNumber attnum = state->attnums[i];
 
 		slot->tts_isnull[i] = attnum > 0 && state->nulls[attnum - 1];
 		slot->tts_values[i] =
@@ -159,6 +163,10 @@ next_row(ScanState *node)
 static TupleTableSlot *
 execute_scan(CustomScanState *node)
 {
+	SourceScanState *state = (SourceScanState *) node;
+
+	if (state->next >= state->source->nrows)
+		return NULL;
 	return ExecScan(&node->ss, next_row, NULL);
 }
 
@@ -197,7 +205,10 @@ create_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets,
 {
 	static const CustomScanMethods methods = {"streamwin", create_state};
 	CustomScan *scan = makeNode(CustomScan);
-	List *conditions = extract_actual_clauses(clauses, false);
+	List *conditions =
+		extract_actual_clauses(list_difference_ptr(clauses,
+												   lthird(path->custom_private)),
+							   false);
 	ListCell *cell;
 
 	scan->scan.plan.targetlist = targets;
@@ -220,9 +231,10 @@ create_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets,
 	return &scan->scan.plan;
 }
 
-/* With wanted, it looks up the group that has these keys. */
+/* With wanted, it looks up the group with these keys, which meets the
+ * conditions. */
 static Path *
-create_path(const Path *like, List *wanted)
+create_path(const Path *like, List *wanted, List *conditions)
 {
 	static const CustomPathMethods methods = {"streamwin", create_plan};
 	CustomPath *path = makeNode(CustomPath);
@@ -231,8 +243,8 @@ create_path(const Path *like, List *wanted)
 	path->path.type = T_CustomPath;
 	path->path.pathtype = T_CustomScan;
 	path->flags = CUSTOMPATH_SUPPORT_PROJECTION;
-	path->custom_private =
-		list_make2(list_copy(like->parent->reltarget->exprs), wanted);
+	path->custom_private = list_make3(list_copy(like->parent->reltarget->exprs),
+									  wanted, conditions);
 	path->methods = &methods;
 	return &path->path;
 }
@@ -253,9 +265,9 @@ is_key_equality(const OpExpr *op, const Var *key)
 				BTEqualStrategyNumber);
 }
 
-/* What one of the conditions says that a key equals, or NULL. */
+/* What one of the conditions, which is added to *used, says that a key equals. */
 static Expr *
-wanted_key(const RelOptInfo *rel, List *conditions, int attnum)
+wanted_key(const RelOptInfo *rel, List *conditions, int attnum, List **used)
 {
 	ListCell *cell;
 
@@ -273,25 +285,29 @@ wanted_key(const RelOptInfo *rel, List *conditions, int attnum)
 			key = (Var *) ((RelabelType *) key)->arg;
 		if (IsA(key, Var) && key->varno == (int) rel->relid &&
 			key->varattno == attnum && is_key_equality(op, key))
+		{
+			*used = lappend(*used, condition);
 			return list_nth(op->args, ours_first ? 1 : 0);
+		}
 	}
 	return NULL;
 }
 
-/* The conditions stay on the scan, and are checked again. */
 static void
 add_lookup_path(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer, int nkeys)
 {
 	ParamPathInfo *params = get_baserel_parampathinfo(root, rel, outer->relids);
 	List *wanted = NIL;
+	List *used = NIL;
 	Path *path;
 
 	for (int k = 0; k < nkeys; k++)
-		wanted = lappend(wanted, wanted_key(rel, params->ppi_clauses, k + 1));
+		wanted =
+			lappend(wanted, wanted_key(rel, params->ppi_clauses, k + 1, &used));
 	if (list_member_ptr(wanted, NULL))
 		return;
 
-	path = create_path(linitial(rel->pathlist), wanted);
+	path = create_path(linitial(rel->pathlist), wanted, used);
 	path->param_info = params;
 	path->rows = 1;
 	path->startup_cost = 0;
@@ -313,7 +329,7 @@ replace_paths(PlannerInfo *root, RelOptInfo *rel, Index rtindex,
 		IS_DUMMY_REL(rel))
 		return;
 
-	rel->pathlist = list_make1(create_path(linitial(rel->pathlist), NIL));
+	rel->pathlist = list_make1(create_path(linitial(rel->pathlist), NIL, NIL));
 	nkeys = pg_strtoint32(strrchr(entry->enrname, ' ') + 1);
 	if (nkeys == 0 || rel->reloptkind != RELOPT_BASEREL ||
 		rel->lateral_relids != NULL)

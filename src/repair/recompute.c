@@ -134,6 +134,17 @@ recompute_reach(const Window *window, const CatalogRow *progress,
 	return extent_whole_buckets(&extent, extent_of_windows(&extent, range));
 }
 
+/* Lets the jobs for all parts of a range share one scan of an unindexed table. */
+void
+recompute_cache(Recomputation *job, TimeRange range)
+{
+	start_engine(job);
+	job->cache =
+		row_cache_create(job->engine, recompute_reach(job->engine->def,
+													  job->progress, range));
+	recompute_end(job);
+}
+
 /* Reads ever further until no session that matters can go beyond the rows read. */
 void
 recompute_load(Recomputation *job)

@@ -38,6 +38,7 @@ typedef struct Recomputation
 } Recomputation;
 
 /* recompute.c */
+extern void recompute_cache(Recomputation *job, TimeRange range);
 extern void recompute_load(Recomputation *job);
 extern bool recompute_find_loss(const Recomputation *job, TimeRange *lost);
 extern void recompute_retally(const Recomputation *job, bool raise);

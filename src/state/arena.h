@@ -94,6 +94,6 @@ extern dsa_pointer block_shared_allocate(dsa_area *area, Size size);
 extern bool block_shared_memory_ran_out(void);
 
 extern dsa_pointer arena_describe(Arena *arena);
-extern Arena *arena_copy(dsa_area *area, dsa_pointer pointer);
+extern Arena *arena_copy(dsa_area *area, dsa_pointer pointer, bool borrow);
 
 #endif /* STREAMWIN_ARENA_H */

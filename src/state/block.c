@@ -368,10 +368,11 @@ read_file(const char *path, char *to, Size size)
 
 /*
  * A private copy of another process's arena, which must not change meanwhile.
- * NULL if it could not be read.
+ * NULL if it could not be read.  With borrow, blocks in shared memory are not
+ * copied, and it may only be read, and only as long as the other stays the same.
  */
 Arena *
-arena_copy(dsa_area *area, dsa_pointer pointer)
+arena_copy(dsa_area *area, dsa_pointer pointer, bool borrow)
 {
 	Description *description = dsa_get_address(area, pointer);
 	Arena *arena = arena_create(NULL);
@@ -385,6 +386,11 @@ arena_copy(dsa_area *area, dsa_pointer pointer)
 		append_slot(arena);
 		if (entry->size == 0)
 			continue;
+		if (borrow && DsaPointerIsValid(entry->shared))
+		{
+			arena->base[i] = dsa_get_address(area, entry->shared);
+			continue;
+		}
 		block_allocate(arena, i, entry->size);
 		arena->blocks[i].dedicated = entry->dedicated;
 		arena->used_bytes += entry->size;

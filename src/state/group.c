@@ -105,9 +105,9 @@ resize(const GroupTable *table, uint32 power)
 
 	while (!is_prime(size))
 		size -= 2;
-	*table->index =
-		(GroupIndex){arena_alloc0(table->arena, size * sizeof(Ref)), size,
-					 old.count, PG_UINT64_MAX / size + 1, old.range};
+	table->index->buckets = arena_alloc0(table->arena, size * sizeof(Ref));
+	table->index->size = size;
+	table->index->inverse = PG_UINT64_MAX / size + 1;
 	buckets = group_buckets(table);
 
 	for (uint32 i = 0; i < old.size; i++)
@@ -149,16 +149,19 @@ group_reserve(const GroupTable *table, uint32 count)
 }
 
 static void
-widen_range(const GroupTable *table, const char *record)
+note_word(const GroupTable *table, Ref ref)
 {
 	const GroupKey *key = table->layout->keys;
+	const char *record = arena_at(table->arena, ref);
 	int64 word = *FIELD(const int64, record, key->offset);
-	MinMax added = *FIELD(const bool, record, key->isnull) ?
-					   (MinMax){PG_INT64_MIN, PG_INT64_MAX} :
-					   (MinMax){word, word};
 	GroupIndex *index = table->index;
 
-	index->range = index->count > 0 ? bounds_hull(index->range, added) : added;
+	if (index->count == 0)
+		index->range = (MinMax){PG_INT64_MAX, PG_INT64_MIN};
+	if (*FIELD(const bool, record, key->isnull))
+		index->null_group = ref;
+	else
+		index->range = bounds_hull(index->range, (MinMax){word, word});
 }
 
 static void
@@ -168,7 +171,7 @@ link_group(const GroupTable *table, Ref ref, uint32 hash)
 	Buckets buckets;
 
 	if (group_key_is_word(table->layout))
-		widen_range(table, (char *) group);
+		note_word(table, ref);
 	group_reserve(table, table->index->count++);
 	buckets = group_buckets(table);
 	group->hash = hash;
@@ -237,6 +240,17 @@ group_load(const GroupTable *table, BlobReader *in)
 	return ref;
 }
 
+/* Adds a group, which must not exist, from another table with the same layout. */
+Ref
+group_copy(const GroupTable *table, const Arena *from_arena, const char *from)
+{
+	Ref ref =
+		record_copy(table->arena, &table->layout->record, from_arena, from);
+
+	link_group(table, ref, ((const GroupHeader *) from)->hash);
+	return ref;
+}
+
 void
 group_delete(const GroupTable *table, Ref ref)
 {
@@ -248,6 +262,8 @@ group_delete(const GroupTable *table, Ref ref)
 		link = &((GroupHeader *) arena_at(table->arena, *link))->chain;
 	*link = group->chain;
 	table->index->count--;
+	if (table->index->null_group == ref)
+		table->index->null_group = 0;
 	record_free(table->arena, &table->layout->record, ref);
 }
 

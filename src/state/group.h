@@ -8,6 +8,9 @@
 #include "state/key.h"
 #include "state/record.h"
 
+/* So many rows' groups stay in cache between being found and being updated. */
+#define LOOKUP_ROWS 1024
+
 /* How every record in a table begins. */
 typedef struct GroupHeader
 {
@@ -23,8 +26,9 @@ typedef struct GroupIndex
 	uint32 count;
 	uint64 inverse; /* 2^64 / size, rounded up */
 
-	/* With one key that is a word: bounds on it, which NULL makes infinite. */
+	/* With one key that is a word: bounds on it, and its NULL's group, or 0. */
 	MinMax range;
+	Ref null_group;
 } GroupIndex;
 
 typedef struct GroupKey
@@ -71,6 +75,13 @@ group_key_is_word(const GroupLayout *layout)
 	return layout->nkeys == 1 && layout->keys[0].type->match == MATCH_WORD;
 }
 
+/* Can rows point to the same key, and then be looked up once? */
+static inline bool
+group_key_is_shared(const GroupLayout *layout)
+{
+	return layout->nkeys == 1 && !layout->keys[0].type->value.byval;
+}
+
 /* group.c */
 extern void group_layout_init(GroupLayout *layout, int header, KeyType *keys,
 							  int nkeys);
@@ -84,6 +95,8 @@ extern Ref group_create(const GroupTable *table, const Vector *keys, int row,
 extern void group_save_count(const GroupTable *table, BlobWriter *out);
 extern uint32 group_load_count(const GroupTable *table, BlobReader *in);
 extern Ref group_load(const GroupTable *table, BlobReader *in);
+extern Ref group_copy(const GroupTable *table, const Arena *from_arena,
+					  const char *from);
 extern void group_delete(const GroupTable *table, Ref ref);
 extern Size group_spare_bytes(const GroupTable *table);
 extern Ref group_next(const GroupTable *table, GroupScan *scan);

@@ -21,7 +21,7 @@
 #define NULL_HASH 0x5bd1e995
 
 /* Rows are told apart by this many bits of their keys' addresses. */
-#define ADDRESS_BITS 12
+#define ADDRESS_BITS 14
 #define MIN_ROWS_TO_SHARE 32
 
 typedef struct Lookup
@@ -52,12 +52,10 @@ mix_hashes(uint32 *hashes, int n)
 		hashes[i] = murmurhash32(hashes[i]);
 }
 
-/* Keys that lie close together may have hashes that do. */
-uint32 *
-group_hash(const GroupLayout *layout, const Vector *keys, int n)
+/* The hashes must start as zeros. */
+static pg_attribute_always_inline void
+hash_rows(const GroupLayout *layout, const Vector *keys, int n, uint32 *hashes)
 {
-	uint32 *hashes = palloc0(n * sizeof(uint32));
-
 	for (int k = 0; k < layout->nkeys; k++)
 	{
 		KeyType *type = layout->keys[k].type;
@@ -65,7 +63,7 @@ group_hash(const GroupLayout *layout, const Vector *keys, int n)
 
 		if (k > 0)
 			mix_hashes(hashes, n);
-		if (type->match == MATCH_WORD && key.nulls == NULL)
+		if (n > 1 && type->match == MATCH_WORD && key.nulls == NULL)
 		{
 			add_word_hashes(key.values, n, hashes);
 			continue;
@@ -76,6 +74,15 @@ group_hash(const GroupLayout *layout, const Vector *keys, int n)
 				type->match == MATCH_WORD ? hash_word(key.values[i]) :
 											key_hash_value(type, key.values[i]);
 	}
+}
+
+/* Keys that lie close together may have hashes that do. */
+uint32 *
+group_hash(const GroupLayout *layout, const Vector *keys, int n)
+{
+	uint32 *hashes = palloc0(n * sizeof(uint32));
+
+	hash_rows(layout, keys, n, hashes);
 	return hashes;
 }
 
@@ -229,6 +236,27 @@ settle(Lookup *lookup, int row)
 		find_or_create(lookup, row);
 }
 
+/* For one key that is compared by its bytes: mostly even the headers agree. */
+static void
+settle_strings(Lookup *lookup, int n)
+{
+	const GroupKey key = lookup->table->layout->keys[0];
+	const ValueType type = {.length = key.type->value.length};
+	const Datum *values = lookup->keys->values;
+
+	for (int i = 0; i < n; i++)
+	{
+		const char *record = lookup->groups.records[i];
+		const Bytes *stored =
+			record != NULL ? FIELD(const Bytes, record, key.offset) : NULL;
+
+		if (stored == NULL || stored->length != value_size(&type, values[i]) ||
+			!bytes_equal(bytes_data(lookup->table->arena, stored),
+						 DatumGetPointer(values[i]), stored->length))
+			find_or_create(lookup, i);
+	}
+}
+
 static Groups
 groups_allocate(int n)
 {
@@ -263,8 +291,14 @@ look_up_each(const GroupTable *table, const Vector *keys, int n)
 	pick_next_groups(&lookup, rows, list_mismatches(&lookup, n, false, rows));
 	if (!cached)
 		prefetch_keys(table, lookup.groups.records, n);
-	for (int i = 0; i < n; i++)
-		settle(&lookup, i);
+	if (table->layout->nkeys == 1 && keys->nulls == NULL &&
+		table->layout->keys->type->match == MATCH_BYTES)
+		settle_strings(&lookup, n);
+	else
+	{
+		for (int i = 0; i < n; i++)
+			settle(&lookup, i);
+	}
 	return lookup.groups;
 }
 
@@ -301,6 +335,34 @@ dense_buckets(const Datum *values, int n, uint32 least, uint32 size,
 	}
 }
 
+/* An earlier row of the batch has often created the group by now. */
+VECTORIZED static void
+create_dense_groups(Lookup *lookup, int n)
+{
+	const GroupTable *table = lookup->table;
+	Ref *refs = lookup->groups.refs;
+	Ref null_group = table->index->null_group;
+	uint16 rows[MAX_BATCH_ROWS];
+	bool missing[MAX_BATCH_ROWS];
+	int count;
+
+	for (int i = 0; i < n; i++)
+		missing[i] = (refs[i] == 0) | (refs[i] == null_group);
+	count = memchr(missing, true, n) != NULL ? rows_where(missing, n, rows) : 0;
+	lookup->hashes = palloc(n * sizeof(uint32));
+	for (int u = 0; u < count; u++)
+	{
+		Buckets buckets = group_buckets(table);
+		int i = rows[u];
+
+		lookup->hashes[i] = hash_word(lookup->keys->values[i]);
+		refs[i] = *bucket_for(&buckets, lookup->hashes[i]);
+		lookup->groups.records[i] = arena_at(table->arena, refs[i]);
+		if (refs[i] == 0 || refs[i] == null_group)
+			find_or_create(lookup, i);
+	}
+}
+
 static Groups
 look_up_dense(const GroupTable *table, const Vector *key, int n, MinMax range)
 {
@@ -309,26 +371,17 @@ look_up_dense(const GroupTable *table, const Vector *key, int n, MinMax range)
 	Lookup lookup = {table, key, NULL, groups_allocate(n)};
 	char **records = lookup.groups.records;
 	Ref *refs = lookup.groups.refs;
-	bool missing = false;
 
 	dense_buckets(key->values, n, range.least, table->index->size, refs);
+	UNROLLED
 	for (int i = 0; i < n; i++)
 	{
 		refs[i] = heads[refs[i]];
 		records[i] = arena_at(&arena, refs[i]);
-		missing |= records[i] == NULL;
 	}
+	create_dense_groups(&lookup, n);
 	for (int i = 0; table->index->count > CACHED_GROUPS && i < n; i++)
 		__builtin_prefetch(records[i], 1);
-	if (!missing)
-		return lookup.groups;
-
-	lookup.hashes = group_hash(table->layout, key, n);
-	for (int i = 0; i < n; i++)
-	{
-		if (records[i] == NULL)
-			find_or_create(&lookup, i);
-	}
 	return lookup.groups;
 }
 
@@ -356,14 +409,16 @@ look_up_shared(const GroupTable *table, const Vector *key, int n)
 	Groups found;
 	int count;
 
+	UNROLLED
 	for (int i = n - 1; i >= 0; i--)
 		first_in_slot[address_slot(values[i])] = i;
 	for (int i = 0; i < n; i++)
 	{
 		int first = first_in_slot[address_slot(values[i])];
+		int behind = (i - first) * (values[first] == values[i]);
 
-		leaders[i] = values[first] == values[i] ? first : i;
-		leads[i] = leaders[i] == i;
+		leaders[i] = i - behind;
+		leads[i] = behind == 0;
 	}
 	count = rows_where(leads, n, rows);
 	distinct = vector_gather(key, rows, count);
@@ -371,10 +426,13 @@ look_up_shared(const GroupTable *table, const Vector *key, int n)
 
 	for (int i = 0; i < count; i++)
 		places[rows[i]] = i;
+	UNROLLED
 	for (int i = 0; i < n; i++)
 	{
-		groups.records[i] = found.records[places[leaders[i]]];
-		groups.refs[i] = found.refs[places[leaders[i]]];
+		int place = places[leaders[i]];
+
+		groups.records[i] = found.records[place];
+		groups.refs[i] = found.refs[place];
 	}
 	groups.created = found.created;
 	groups.ncreated = found.ncreated;
@@ -385,16 +443,17 @@ look_up_shared(const GroupTable *table, const Vector *key, int n)
 char *
 group_find(const GroupTable *table, const Vector *keys)
 {
-	Lookup lookup = {table, keys, group_hash(table->layout, keys, 1)};
+	uint32 hash = 0;
+	Lookup lookup = {table, keys, &hash};
 	Buckets buckets = group_buckets(table);
 
 	if (table->index->count == 0)
 		return NULL;
+	hash_rows(table->layout, keys, 1, &hash);
 
 	/* Ids are often asked for in order, and their buckets are in order too. */
 	__builtin_prefetch(arena_at(table->arena,
-								*bucket_for(&buckets,
-											*lookup.hashes + BUCKETS_AHEAD)));
+								*bucket_for(&buckets, hash + BUCKETS_AHEAD)));
 	return arena_at(table->arena, find(&lookup, 0));
 }
 
@@ -407,8 +466,8 @@ group_lookup(const GroupTable *table, const Vector *keys, int n)
 
 	if (is_dense(table, keys, n, &range))
 		return look_up_dense(table, keys, n, range);
-	if (n >= MIN_ROWS_TO_SHARE && layout->nkeys == 1 &&
-		!layout->keys[0].type->value.byval && keys[0].nulls == NULL)
+	if (n >= MIN_ROWS_TO_SHARE && group_key_is_shared(layout) &&
+		keys[0].nulls == NULL)
 		return look_up_shared(table, keys, n);
 	return look_up_each(table, keys, n);
 }

@@ -99,3 +99,26 @@ record_load(Arena *arena, const RecordLayout *layout, BlobReader *in)
 		bytes_load(arena, FIELD(Bytes, record, lfirst_int(cell)), in);
 	return ref;
 }
+
+/* As saving and loading it would. */
+Ref
+record_copy(Arena *arena, const RecordLayout *layout, const Arena *from_arena,
+			const char *from)
+{
+	Ref ref = arena_alloc0(arena, layout->size);
+	char *record = arena_at(arena, ref);
+	ListCell *cell;
+
+	memcpy(record + layout->header, from + layout->header,
+		   layout->size - layout->header);
+	foreach(cell, layout->strings)
+	{
+		Bytes *bytes = FIELD(Bytes, record, lfirst_int(cell));
+		Bytes original = *bytes;
+
+		*bytes = (Bytes){0};
+		bytes_set(arena, bytes, bytes_data(from_arena, &original),
+				  original.length);
+	}
+	return ref;
+}

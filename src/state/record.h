@@ -34,6 +34,8 @@ extern void record_free(Arena *arena, const RecordLayout *layout, Ref ref);
 extern void record_save(Arena *arena, const RecordLayout *layout,
 						const char *record, BlobWriter *out);
 extern Ref record_load(Arena *arena, const RecordLayout *layout, BlobReader *in);
+extern Ref record_copy(Arena *arena, const RecordLayout *layout,
+					   const Arena *from_arena, const char *from);
 extern void bytes_save(Arena *arena, const Bytes *bytes, BlobWriter *out);
 extern void bytes_load(Arena *arena, Bytes *bytes, BlobReader *in);
 

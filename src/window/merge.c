@@ -78,7 +78,7 @@ merge_slice(Merger *merger, Target target, const SliceSet *set, Ref ref)
 	GroupTable table = slice_table(target.set, target.slice);
 	MemoryContext previous = MemoryContextSwitchTo(merger->chunk_context);
 	const Slice *slice = slice_at(set, ref);
-	char *records[MAX_BATCH_ROWS];
+	char *records[LOOKUP_ROWS];
 	uint32 position = 0;
 	int n;
 

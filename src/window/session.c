@@ -399,6 +399,35 @@ session_load(Windower *windower, BlobReader *in)
 	}
 }
 
+static void
+session_copy_keys(Windower *windower, Arena *from, KeyFilter *filter)
+{
+	WindowerState *state = arena_at(from, from->root);
+	GroupTable keys = {from, &state->index, &windower->layout};
+	GroupScan scan = {0};
+	Ref next;
+
+	while ((next = group_next(&keys, &scan)) != 0)
+	{
+		char *record = arena_at(from, next);
+		Ref key;
+
+		if (!key_filter_passes(filter, from, &windower->layout, record))
+			continue;
+		key = group_copy(&windower->table, from, record);
+		tree_foreach(ref, from, SESSIONS(record))
+		{
+			const Session *session = arena_at(from, ref);
+			Ref copy =
+				record_copy(windower->arena, &((Sessions *) windower)->layout,
+							from, (const char *) session);
+
+			session_at(windower, copy)->status = session->status;
+			link_session(windower, key, copy, session->by_start.key);
+		}
+	}
+}
+
 const WindowerMethods session_windows = {
 	.size = sizeof(Sessions),
 	.open = session_open,
@@ -411,4 +440,5 @@ const WindowerMethods session_windows = {
 	.oldest_held = session_oldest_held,
 	.save = session_save,
 	.load = session_load,
+	.copy_keys = session_copy_keys,
 };

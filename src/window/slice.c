@@ -69,7 +69,7 @@ slice_read(const Arena *arena, const Slice *slice, uint32 *position,
 		   char **records)
 {
 	const Ref *groups = (const Ref *) bytes_data(arena, &slice->groups);
-	int n = (int) Min(slice->index.count - *position, MAX_BATCH_ROWS);
+	int n = (int) Min(slice->index.count - *position, LOOKUP_ROWS);
 
 	CHECK_FOR_INTERRUPTS();
 	for (int i = 0; i < n; i++)
@@ -79,6 +79,35 @@ slice_read(const Arena *arena, const Slice *slice, uint32 *position,
 	}
 	*position += n;
 	return n;
+}
+
+/* Adds a slice with the groups of another set's that pass, if any does. */
+void
+slice_copy(const SliceSet *set, const Arena *from_arena, const Slice *from,
+		   KeyFilter *filter)
+{
+	char *records[LOOKUP_ROWS];
+	uint32 position = 0;
+	GroupTable table;
+	Ref slice = 0;
+	int n;
+
+	while ((n = slice_read(from_arena, from, &position, records)) > 0)
+	{
+		for (int i = 0; i < n; i++)
+		{
+			Ref group;
+
+			if (!key_filter_passes(filter, from_arena, set->layout, records[i]))
+				continue;
+			if (slice == 0)
+				slice = slice_create(set, from->node.key);
+			table = slice_table(set, slice);
+			group = group_copy(&table, from_arena, records[i]);
+			bytes_append(set->arena, &slice_at(set, slice)->groups, &group,
+						 sizeof(Ref));
+		}
+	}
 }
 
 void

@@ -46,6 +46,8 @@ extern char **slice_lookup(const SliceSet *set, Ref slice, const Vector *keys,
 extern void slice_drop(const SliceSet *set, Ref ref);
 extern int slice_read(const Arena *arena, const Slice *slice, uint32 *position,
 					  char **records);
+extern void slice_copy(const SliceSet *set, const Arena *from_arena,
+					   const Slice *from, KeyFilter *filter);
 extern void slice_save(const SliceSet *set, Ref ref, BlobWriter *out);
 extern void slice_load(const SliceSet *set, Ref ref, BlobReader *in);
 

@@ -234,7 +234,7 @@ emit_window(Sliced *self, Tick end, bool closed)
 	Tick start = grid_window_start(grid, end);
 	TimestampTz start_time = grid_time(grid, start);
 	TimestampTz end_time = grid_time(grid, end);
-	char *records[MAX_BATCH_ROWS];
+	char *records[LOOKUP_ROWS];
 	GroupTable table = {.layout = &self->base.layout};
 	Firing *firing;
 	Slice *slice;
@@ -445,6 +445,16 @@ sliced_load(Windower *windower, BlobReader *in)
 		slice_load(&self->slices, slice_create(&self->slices, start), in);
 }
 
+static void
+sliced_copy_keys(Windower *windower, Arena *from, KeyFilter *filter)
+{
+	const WindowerState *state = arena_at(from, from->root);
+
+	tree_foreach(ref, from, state->slices)
+		slice_copy(&((Sliced *) windower)->slices, from, arena_at(from, ref),
+				   filter);
+}
+
 const WindowerMethods sliced_windows = {
 	.size = sizeof(Sliced),
 	.open = sliced_open,
@@ -457,4 +467,5 @@ const WindowerMethods sliced_windows = {
 	.oldest_accepted = sliced_oldest_accepted,
 	.save = sliced_save,
 	.load = sliced_load,
+	.copy_keys = sliced_copy_keys,
 };

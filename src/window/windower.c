@@ -148,3 +148,14 @@ windower_load(Windower *windower, BlobReader *in)
 	blob_get(in, windower->state->fired_to);
 	windower->methods->load(windower, in);
 }
+
+/* Into a windower with no state yet, which must then be opened again. */
+void
+windower_copy_keys(Windower *windower, Arena *from, KeyFilter *filter)
+{
+	const WindowerState *state = arena_at(from, from->root);
+
+	windower->state->watermark = state->watermark;
+	windower->state->fired_to = state->fired_to;
+	windower->methods->copy_keys(windower, from, filter);
+}

@@ -11,6 +11,7 @@
 #define STREAMWIN_WINDOWER_H
 
 #include "plan/firing.h"
+#include "plan/key_filter.h"
 #include "state/queue.h"
 #include "state/tree.h"
 #include "window/extent.h"
@@ -101,6 +102,9 @@ typedef struct WindowerMethods
 
 	void (*save)(Windower *windower, BlobWriter *out);
 	void (*load)(Windower *windower, BlobReader *in);
+
+	/* Takes from other state what emit_open needs for some keys; may be NULL. */
+	void (*copy_keys)(Windower *windower, Arena *from, KeyFilter *filter);
 } WindowerMethods;
 
 struct Windower
@@ -134,6 +138,8 @@ extern uint32 *windower_partitions(Windower *windower, const Vector *keys,
 extern uint8 *windower_reject(uint8 *verdicts, int n, int row, Verdict verdict);
 extern void windower_save(Windower *windower, BlobWriter *out);
 extern void windower_load(Windower *windower, BlobReader *in);
+extern void windower_copy_keys(Windower *windower, Arena *from,
+							   KeyFilter *filter);
 
 /* keyed.c */
 typedef struct KeyedWindow
