@@ -348,3 +348,40 @@ def test_unlogged_stream_after_a_crash(cluster):
     with cluster.connect() as db:
         add(db)
         assert (db.value("SELECT count(*) FROM t"), counted(db)) == (1, 2)
+
+
+@pytest.mark.parametrize("option", ["out_of_orderness", "max_future", "wait_for_writers"])
+def test_processing_time_refuses_options_that_it_would_ignore(db, option):
+    db.execute("CREATE TABLE arrivals (n int)")
+    with pytest.raises(psycopg.Error, match=f"{option} needs a time_column"):
+        db.execute(f"SELECT streamwin.create_stream('arrivals', NULL, {option} => '7 s')")
+    db.execute("SELECT streamwin.create_stream('arrivals', NULL)")
+    with pytest.raises(psycopg.Error, match=f"{option} needs a time_column"):
+        db.execute(f"SELECT streamwin.alter_stream('arrivals', {option} => '7 s')")
+
+
+def test_a_prepared_insert_follows_changes_to_its_stream(db):
+    db.execute("""
+        CREATE TABLE kept (ts timestamptz, a int, b text);
+        SELECT streamwin.create_stream('kept', 'ts', columns => '{a}');
+        CREATE FUNCTION never() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE no_data_found; END';
+        CREATE TRIGGER own AFTER INSERT ON kept FOR EACH ROW WHEN (NEW.a < 0)
+            EXECUTE FUNCTION never();
+        PREPARE add (int) AS INSERT INTO kept VALUES ('2025-01-01', $1, 'x')""")
+    for a in range(3):
+        db.execute(f"EXECUTE add ({a})")
+    with pytest.raises(psycopg.errors.NoDataFound):
+        db.execute("EXECUTE add (-1)")
+    with pytest.raises(psycopg.errors.ObjectInUse, match="cannot change the columns"):
+        db.execute("""INSERT INTO kept SELECT '2025-01-01', 1, 'x'
+                      FROM streamwin.alter_stream('kept', columns => '{b}')""")
+
+    with db.another() as other:
+        other.execute("""
+            SELECT streamwin.alter_stream('kept', columns => '{b}');
+            SELECT streamwin.create_window('by_b', streamwin.tumble('1 day'),
+                                           'SELECT b, count(*) FROM kept GROUP BY b')""")
+    for a in range(3):
+        db.execute(f"EXECUTE add ({a})")
+    db.sync()
+    assert db.rows("SELECT b, count FROM by_b_live") == [("x", 6)]

@@ -155,6 +155,32 @@ check_sources(const Stream *stream, CatalogRow *options)
 			"Leave one of them out.");
 }
 
+/* create_stream() cannot tell an option that is left out from its default. */
+static void
+check_processing_time(FunctionCallInfo fcinfo, const Stream *stream)
+{
+	const struct
+	{
+		const char *name;
+		Duration value;
+		Duration by_default;
+	} options[] = {
+		{"out_of_orderness", stream->out_of_orderness, 5 * USECS_PER_SEC},
+		{"max_future", stream->max_future, 5 * USECS_PER_MINUTE},
+		{"wait_for_writers", stream->wait_for_writers, USECS_PER_MINUTE},
+	};
+
+	for (size_t i = 0; stream->time_column == NULL && i < lengthof(options); i++)
+	{
+		if (api_is_given(fcinfo, options[i].name) &&
+			options[i].value != options[i].by_default)
+			refuse_combination(
+				psprintf("%s needs a time_column", options[i].name),
+				"In processing time a row has the time of its commit, and is never early or late.",
+				"Leave it out.");
+	}
+}
+
 static void
 check_retention(const Stream *stream)
 {
@@ -216,16 +242,20 @@ store_and_load(CatalogRow *options)
 
 /* Checks and stores a version of the options, with names as the table has them. */
 static Stream *
-store_options(CatalogRow *options, Oid relid)
+store_options(FunctionCallInfo fcinfo, CatalogRow *options, Oid relid)
 {
-	Bitmapset *needed = normalize_watermark(options, relid);
-	bool narrowed = !row_isnull(options, "columns");
-	List *listed = row_strings(options, "columns");
+	Bitmapset *needed;
+	bool narrowed;
+	List *listed;
 	List *names = NIL;
 	Stream *whole;
 	Stream *stream;
 	ListCell *cell;
 
+	api_copy_options(fcinfo, options);
+	needed = normalize_watermark(options, relid);
+	narrowed = !row_isnull(options, "columns");
+	listed = row_strings(options, "columns");
 	api_require_option(options, "out_of_orderness");
 	api_require_option(options, "idle_advance");
 	api_require_option(options, "on_update");
@@ -259,6 +289,7 @@ store_options(CatalogRow *options, Oid relid)
 		row_set_strings(options, "columns", names);
 
 	check_sources(whole, options);
+	check_processing_time(fcinfo, whole);
 	check_retention(whole);
 	stream = store_and_load(options);
 	check_readers(stream, whole);
@@ -280,8 +311,7 @@ streamwin_create_stream(PG_FUNCTION_ARGS)
 	restore_arrange();
 	triggers_drop(relid);
 	options = stream_register(relid, 0);
-	api_copy_options(fcinfo, options);
-	create_triggers(store_options(options, relid));
+	create_triggers(store_options(fcinfo, options, relid));
 	triggers_check(stream_row(relid), relid, NULL);
 	stream_set_attached(stream_row(relid), true);
 	PG_RETURN_VOID();
@@ -303,8 +333,7 @@ streamwin_alter_stream(PG_FUNCTION_ARGS)
 	version = Int64GetDatum(row_int(row, "version") + 1);
 	ItemPointerSetInvalid(&options->tid);
 	row_set(options, "version", version);
-	api_copy_options(fcinfo, options);
-	stream = store_options(options, relid);
+	stream = store_options(fcinfo, options, relid);
 
 	row_set(row, "version", version);
 	catalog_store(row);
