@@ -133,20 +133,14 @@ static void
 keep_own_partition(Rows *rows, Batch *batch)
 {
 	Windower *windower = rows->engine->windower;
-	uint32 *parts =
-		windower_partitions(windower,
-							windower_keys(windower, rows->input, batch),
-							batch->n);
-	uint16 *own = palloc(batch->n * sizeof(uint16));
 	uint32 part = rows->engine->part;
-	int kept = 0;
+	bool *is_own =
+		windower_flag_partition(windower,
+								windower_keys(windower, rows->input, batch),
+								batch->n, part);
+	uint16 *own = palloc(batch->n * sizeof(uint16));
 
-	for (int i = 0; i < batch->n; i++)
-	{
-		own[kept] = i;
-		kept += parts[i] == part;
-	}
-	batch_keep(batch, own, kept);
+	batch_keep(batch, own, rows_where(is_own, batch->n, own));
 	if (part != 0)
 		rows->verdicts = NULL;
 }

@@ -181,7 +181,7 @@ is_ours(Delta *delta)
 	QueryPlan *plan = windower->plan;
 	MemoryContext previous;
 	Vector *keys;
-	uint32 part;
+	bool ours;
 
 	if (windower->def->parallelism == 1)
 		return true;
@@ -197,13 +197,14 @@ is_ours(Delta *delta)
 				value_to_stored(&plan->keys[k].value, delta->values[i]);
 		keys[k] = (Vector){&delta->values[i], &delta->nulls[i]};
 	}
-	part =
-		*windower_partitions(windower,
-							 group_stored_keys(&windower->layout, keys, 1), 1);
+	ours =
+		*windower_flag_partition(windower,
+								 group_stored_keys(&windower->layout, keys, 1),
+								 1, delta->sink->part);
 	MemoryContextSwitchTo(previous);
-	if (part != delta->sink->part)
+	if (!ours)
 		MemoryContextReset(delta->row_context);
-	return part == delta->sink->part;
+	return ours;
 }
 
 /*

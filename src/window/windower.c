@@ -7,6 +7,7 @@
 #include "catalog/pg_type.h"
 #include "common/hashfn.h"
 
+#include "compat/vectorized.h"
 #include "log/decimal.h"
 #include "window/windower.h"
 
@@ -109,16 +110,18 @@ windower_keys(Windower *windower, int input, const Batch *batch)
 	return group_stored_keys(&windower->layout, keys, batch->n);
 }
 
-/* Which of the window's workers each of these stored keys belongs to. */
-uint32 *
-windower_partitions(Windower *windower, const Vector *keys, int n)
+/* Flags those of the stored keys that belong to one of the window's workers. */
+VECTORIZED bool *
+windower_flag_partition(Windower *windower, const Vector *keys, int n,
+						uint32 part)
 {
-	uint32 *parts = group_hash(&windower->layout, keys, n);
-	uint64 nparts = windower->def->parallelism;
+	const uint32 *hashes = group_hash(&windower->layout, keys, n);
+	uint32 nparts = windower->def->parallelism;
+	bool *pg_restrict flags = palloc(n);
 
 	for (int i = 0; i < n; i++)
-		parts[i] = (murmurhash32(parts[i]) * nparts) >> 32;
-	return parts;
+		flags[i] = (murmurhash32(hashes[i]) >> 16) * nparts >> 16 == part;
+	return flags;
 }
 
 /* Records a verdict, first making the array for n rows if it is NULL. */

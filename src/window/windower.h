@@ -133,8 +133,8 @@ extern void windower_begin(Windower *windower, Output *output);
 extern void windower_advance(Windower *windower, TimestampTz watermark);
 extern Firing *windower_firing(Windower *windower);
 extern Vector *windower_keys(Windower *windower, int input, const Batch *batch);
-extern uint32 *windower_partitions(Windower *windower, const Vector *keys,
-								   int n);
+extern bool *windower_flag_partition(Windower *windower, const Vector *keys,
+									 int n, uint32 part);
 extern uint8 *windower_reject(uint8 *verdicts, int n, int row, Verdict verdict);
 extern void windower_save(Windower *windower, BlobWriter *out);
 extern void windower_load(Windower *windower, BlobReader *in);

@@ -362,11 +362,13 @@ run_round(void)
 {
 	TimestampTz now = GetCurrentTimestamp();
 	bool unfinished = false;
+	bool awaited;
 	Oid blocked_on = InvalidOid;
 	ListCell *cell;
 
 	pg_atomic_exchange_u32(&worker.lane->pending, 0);
 	accept_sync();
+	awaited = sync_request.ticket != 0; /* its caller may ask again at once */
 	if (max_prepared_xacts > 0 || worker.definitions_changed)
 		number_prepared_transactions();
 	if (!worker_begin_transaction())
@@ -405,7 +407,7 @@ run_round(void)
 
 	if (worker.database->checkpointed)
 		retention_request(false);
-	trim_log(settled, unfinished && !worker.leaving);
+	trim_log(settled, (unfinished || awaited) && !worker.leaving);
 	retention_step();
 	return unfinished || worker.definitions_changed;
 }
