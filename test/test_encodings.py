@@ -2,7 +2,7 @@
 
 import pytest
 
-ROWS = 9000
+ROWS = 18000
 LEAST, GREATEST = "(-9223372036854775808)::bigint", "9223372036854775807"
 
 # Each is chosen for an encoding, a width or a way of being looked up.
@@ -89,4 +89,22 @@ def test_values_survive(db, column):
             "SELECT i / 2 AS k, sum(v), min(v) FROM s GROUP BY 1",
             "SELECT count(*) FILTER (WHERE v < 7) AS low, sum(v) FILTER (WHERE v <> 2) FROM s",
         ]
+    if "text" in column:
+        queries += ["SELECT v, count(*) FROM s WHERE v <> 'xxx' AND v >= '5' GROUP BY v"]
     check(db, column, *queries)
+
+
+@pytest.mark.parametrize("minute", ["i", "i * 7919 % 3001", "i / 2 % 200"])
+def test_a_segment_that_is_spread_over_many_windows(db, minute):
+    db.execute(f"""
+        CREATE TABLE s (ts timestamptz, k text, v int);
+        SELECT streamwin.create_stream('s', 'ts');
+        SELECT streamwin.create_window('w', streamwin.tumble('1 min'),
+                                       'SELECT k, sum(v) FROM s GROUP BY k', parallelism => 2);
+        INSERT INTO s SELECT timestamptz '2025-01-01' + ({minute}) * interval '1 min', i % 3, i
+        FROM generate_series(1, {ROWS}) i;
+        SELECT streamwin.advance_watermark('s', 'infinity')""")
+    db.sync()
+    db.assert_same(
+        "SELECT window_start, k, sum FROM w", "SELECT ts, k, sum(v) FROM s GROUP BY 1, 2"
+    )

@@ -8,7 +8,6 @@
 #include "postgres.h"
 
 #include "accum/accum.h"
-#include "log/decimal.h"
 
 /* Reduces a batch to these rows, which are in ascending order. */
 void
@@ -85,7 +84,7 @@ add(Accum *accum, Arena *arena, char **records, const Batch *batch)
 	{
 		Vector *term = &batch->terms[list_nth_int(accum->args, i)];
 
-		if (!accum->methods->takes_decimals)
+		if (!term->is_decimal || !accum->methods->takes_decimals)
 			vector_expand(term, batch->n);
 		args.terms[i] = *term;
 		if (i == accum->methods->strict_arg)

@@ -58,7 +58,7 @@ typedef struct AccumMethods
 	Datum (*finish)(Accum *accum, const Arena *arena, const char *record,
 					bool *isnull);
 
-	bool takes_decimals; /* its arguments need no vector_expand() */
+	bool takes_decimals; /* as they are, without vector_expand() */
 } AccumMethods;
 
 struct Accum

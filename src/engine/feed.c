@@ -102,7 +102,7 @@ move_clock(Rows *rows)
 		marks = evaluate_marks(rows);
 	clock_observe(rows->engine->clock, rows->input,
 				  stream->source_column != NULL ?
-					  rows_column(rows, stream->source_column->attnum) :
+					  rows_unpack(rows, stream->source_column->attnum) :
 					  NULL,
 				  &rows->times, rows->bounds,
 				  rows->feed->marks != NULL ? &marks : NULL, rows->n);
@@ -182,9 +182,8 @@ add_part(Rows *rows, Batch *batch)
 static void
 add_to_windows(Rows *rows, const Batch *batch)
 {
-	int size = group_key_is_shared(&rows->engine->windower->layout) ?
-				   MAX_BATCH_ROWS :
-				   LOOKUP_ROWS;
+	int size =
+		windower_rows_at_once(rows->engine->windower, rows->input, batch);
 
 	for (int first = 0; first < batch->n; first += size)
 	{

@@ -9,10 +9,10 @@
 
 #include "compat/vectorized.h"
 #include "engine/rows.h"
-#include "log/decimal.h"
 
-static Vector *
-decode_column(Rows *rows, int attnum)
+/* It may still need vector_expand(). */
+Vector *
+rows_unpack(Rows *rows, int attnum)
 {
 	Vector *vector = &rows->columns[attnum - 1];
 
@@ -25,7 +25,7 @@ decode_column(Rows *rows, int attnum)
 const Vector *
 rows_column(Rows *rows, AttrNumber attnum)
 {
-	Vector *vector = decode_column(rows, attnum);
+	Vector *vector = rows_unpack(rows, attnum);
 
 	vector_expand(vector, rows->n);
 	return vector;
@@ -85,7 +85,7 @@ rows_evaluate(Rows *rows, Program *program)
 		consecutive_numbers(rows->first_sequence, rows->n);
 	for (int attnum = 0;
 		 (attnum = bms_next_member(program->columns, attnum)) > 0;)
-		decode_column(rows, attnum);
+		rows_unpack(rows, attnum);
 
 	errors = program_run(program, rows->columns, &batch);
 	for (int i = 0; errors != NULL && i < rows->n; i++)

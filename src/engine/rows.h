@@ -30,6 +30,7 @@ rows_index(const Rows *rows, const Vector *sequence, int i)
 }
 
 extern Rows rows_open(Engine *engine, int input, const Segment *segment);
+extern Vector *rows_unpack(Rows *rows, int attnum);
 extern const Vector *rows_column(Rows *rows, AttrNumber attnum);
 extern Batch rows_evaluate(Rows *rows, Program *program);
 extern void rows_reject(Rows *rows, int row, Verdict verdict, char *detail);

@@ -175,7 +175,7 @@ read_word(Cursor *in, int greatest)
 	return (int) word;
 }
 
-/* Each of these returns n values, in an array with room for nrows. */
+/* Each of these gives n values, in an array with room for nrows. */
 static Datum *
 read_packed(Cursor *in, int n, int nrows)
 {
@@ -212,19 +212,17 @@ read_plain(Cursor in, ValueType *type, int n, int nrows)
 	return values;
 }
 
-static Datum *
-read_dictionary(Cursor *in, ValueType *type, int n, int nrows)
+static void
+read_dictionary(Cursor *in, ValueType *type, int n, int nrows, Vector *vector)
 {
 	int count = read_word(in, n);
-	Datum *values = read_packed(in, n, nrows);
-	Datum *distinct = read_plain(*in, type, count, count);
+	MinMax codes;
 
-	for (int i = 0; i < n; i++)
-	{
-		segment_expect(values[i] < (Datum) count);
-		values[i] = distinct[values[i]];
-	}
-	return values;
+	vector->values = read_packed(in, n, nrows);
+	codes = bounds_of((int64 *) vector->values, n);
+	segment_expect(n > 0 && codes.least >= 0 && codes.greatest < count);
+	vector->nentries = count;
+	vector->dictionary = read_plain(*in, type, count, count);
 }
 
 static void
@@ -244,7 +242,7 @@ read_values(Cursor *in, Encoding encoding, ValueType *type, int n, int nrows,
 			vector->values = read_packed(in, n, nrows);
 			break;
 		case ENCODING_DICTIONARY:
-			vector->values = read_dictionary(in, type, n, nrows);
+			read_dictionary(in, type, n, nrows, vector);
 			break;
 		case ENCODING_PLAIN:
 			vector->values = read_plain(*in, type, n, nrows);
@@ -254,7 +252,7 @@ read_values(Cursor *in, Encoding encoding, ValueType *type, int n, int nrows,
 	}
 }
 
-/* The values may point into the column, and may be decimals. */
+/* The values may point into the column, and may need vector_expand(). */
 Vector
 column_read(const Column *column, ValueType *type, int nrows)
 {

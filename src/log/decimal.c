@@ -128,16 +128,14 @@ decimal_to_numeric(Decimal decimal)
 	return build_numeric(palloc(sizeof(ShortNumeric)), decimal);
 }
 
-/* Leaves the array of digits as it is, since other vectors may share it. */
-void
-decimals_expand(Vector *vector, int n)
+Datum *
+decimals_to_numerics(const Datum *digits, int scale, int n)
 {
 	ShortNumeric *numerics = palloc(n * sizeof(ShortNumeric));
 	Datum *values = palloc(n * sizeof(Datum));
 
 	for (int i = 0; i < n; i++)
 		values[i] = build_numeric(&numerics[i],
-								  (Decimal){DatumGetInt64(vector->values[i]),
-											vector->scale});
-	*vector = (Vector){values, vector->nulls};
+								  (Decimal){DatumGetInt64(digits[i]), scale});
+	return values;
 }

@@ -21,14 +21,6 @@ extern const int64 powers_of_ten[MAX_DECIMAL_DIGITS + 1];
 
 extern bool decimal_from_numeric(Datum numeric, Decimal *decimal);
 extern Datum decimal_to_numeric(Decimal decimal);
-extern void decimals_expand(Vector *vector, int n);
-
-/* Must come before a vector's values are used as Datums of their type. */
-static inline void
-vector_expand(Vector *vector, int n)
-{
-	if (unlikely(vector->is_decimal))
-		decimals_expand(vector, n);
-}
+extern Datum *decimals_to_numerics(const Datum *digits, int scale, int n);
 
 #endif /* STREAMWIN_DECIMAL_H */

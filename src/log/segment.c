@@ -7,7 +7,7 @@
 #include "log/segment.h"
 
 /* Wide rows make short batches, to bound the memory of writer and worker. */
-#define MAX_BATCH_BYTES (256 * 1024)
+#define MAX_BATCH_BYTES (512 * 1024)
 
 /* With its headers, a segment must fit in one allocation. */
 #define MAX_SEGMENT_BYTES ((Size) 1000 * 1024 * 1024)

@@ -8,7 +8,7 @@
 #include "port/pg_bswap.h"
 
 #include "compat/vectorized.h"
-#include "log/vector.h"
+#include "log/decimal.h"
 
 VECTORIZED MinMax
 bounds_of(const int64 *values, int n)
@@ -36,6 +36,23 @@ count_between(const int64 *values, int n, int64 from, int64 to)
 	return (int) count;
 }
 
+/* Leaves the old array of values as it is, since other vectors may share it. */
+void
+vector_decode(Vector *vector, int n)
+{
+	Datum *values;
+
+	if (vector->is_decimal)
+		values = decimals_to_numerics(vector->values, vector->scale, n);
+	else
+	{
+		values = palloc(n * sizeof(Datum));
+		for (int i = 0; i < n; i++)
+			values[i] = vector->dictionary[vector->values[i]];
+	}
+	*vector = (Vector){values, vector->nulls};
+}
+
 Vector
 vector_of_nulls(int n)
 {
@@ -45,9 +62,10 @@ vector_of_nulls(int n)
 Vector
 vector_gather(const Vector *vector, const uint16 *rows, int n)
 {
-	Vector result = {palloc(n * sizeof(Datum)), NULL, vector->is_decimal,
-					 vector->scale};
+	Vector result = *vector;
 	const Datum *values = vector->values;
+
+	result.values = palloc(n * sizeof(Datum));
 
 	UNROLLED
 	for (int i = 0; i < n; i++)

@@ -5,7 +5,7 @@
 #ifndef STREAMWIN_VECTOR_H
 #define STREAMWIN_VECTOR_H
 
-#define MAX_BATCH_ROWS 4096
+#define MAX_BATCH_ROWS 8192
 
 /* A column of a batch. */
 typedef struct Vector
@@ -13,9 +13,13 @@ typedef struct Vector
 	Datum *values;
 	bool *nulls; /* NULL if there are none */
 
-	/* Numerics can be just their digits, until vector_expand(). */
+	/* Until vector_expand(), values can be the digits of numerics... */
 	bool is_decimal;
 	uint8 scale;
+
+	/* ...or places in a dictionary, if that is not NULL. */
+	int nentries;
+	Datum *dictionary;
 } Vector;
 
 static inline bool
@@ -56,11 +60,20 @@ common_divisor(uint64 a, uint64 b)
 extern MinMax bounds_of(const int64 *values, int n);
 extern int count_between(const int64 *values, int n, int64 from, int64 to);
 
+extern void vector_decode(Vector *vector, int n);
 extern Vector vector_of_nulls(int n);
 extern Vector vector_gather(const Vector *vector, const uint16 *rows, int n);
 extern int rows_where(const bool *flags, int n, uint16 *rows);
 extern void flag_between(const int64 *values, int n, int64 least,
 						 int64 greatest, bool *flags);
 extern int64 least_from(const int64 *values, int n, int64 from);
+
+/* Must come before a vector's values are used as Datums of their type. */
+static inline void
+vector_expand(Vector *vector, int n)
+{
+	if (vector->is_decimal || vector->dictionary != NULL)
+		vector_decode(vector, n);
+}
 
 #endif /* STREAMWIN_VECTOR_H */

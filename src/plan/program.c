@@ -23,7 +23,6 @@
 
 #include "catalog/expression.h"
 #include "compat/vectorized.h"
-#include "log/decimal.h"
 #include "plan/program.h"
 
 typedef struct Comparison
@@ -277,6 +276,17 @@ compare_by_function(Comparison *comparison, Vector *column, bool *flags, int n)
 	}
 }
 
+static void
+compare_entries(Comparison *comparison, const Vector *column, bool *flags, int n)
+{
+	bool *passes = memset(palloc(column->nentries), true, column->nentries);
+
+	compare_by_function(comparison, &(Vector){column->dictionary}, passes,
+						column->nentries);
+	for (int i = 0; i < n; i++)
+		flags[i] &= passes[column->values[i]] & !vector_isnull(column, i);
+}
+
 /* Lists the rows that pass all comparisons, and returns how many. */
 static int
 run_comparisons(const Program *program, Vector *columns, int n, uint16 *rows)
@@ -291,6 +301,8 @@ run_comparisons(const Program *program, Vector *columns, int n, uint16 *rows)
 
 		if (comparison->is_range)
 			compare_range(comparison, column, flags, n);
+		else if (column->dictionary != NULL)
+			compare_entries(comparison, column, flags, n);
 		else
 			compare_by_function(comparison, column, flags, n);
 	}
@@ -532,7 +544,7 @@ run_executor(Program *program, Pass *pass, int n)
  * Adds the terms to a batch that has the fixed ones, and drops the rows that
  * are filtered out or raise an error.  columns is indexed by attribute number
  * less one.  Returns NULL, or for each of the original rows its error or NULL.
- * A term that is just a column may be left as decimals.
+ * A term that is just a column may still need vector_expand().
  */
 char **
 program_run(Program *program, Vector *columns, Batch *batch)

@@ -44,7 +44,16 @@ group_stored_keys(const GroupLayout *layout, const Vector *keys, int n)
 	{
 		ValueType *type = &layout->keys[k].type->value;
 
-		stored[k] = type->as_text ? vector_to_text(type, &keys[k], n) : keys[k];
+		stored[k] = keys[k];
+		if (!group_keys_are_coded(layout, keys))
+			vector_expand(&stored[k], n);
+		if (type->as_text && stored[k].dictionary != NULL)
+			stored[k].dictionary =
+				vector_to_text(type, &(Vector){keys[k].dictionary},
+							   keys[k].nentries)
+					.values;
+		else if (type->as_text)
+			stored[k] = vector_to_text(type, &stored[k], n);
 	}
 	return stored;
 }

@@ -75,11 +75,12 @@ group_key_is_word(const GroupLayout *layout)
 	return layout->nkeys == 1 && layout->keys[0].type->match == MATCH_WORD;
 }
 
-/* Can rows point to the same key, and then be looked up once? */
+/* Can the keys stay in a dictionary?  Otherwise they must be expanded. */
 static inline bool
-group_key_is_shared(const GroupLayout *layout)
+group_keys_are_coded(const GroupLayout *layout, const Vector *keys)
 {
-	return layout->nkeys == 1 && !layout->keys[0].type->value.byval;
+	return layout->nkeys == 1 && keys->dictionary != NULL &&
+		   keys->nulls == NULL;
 }
 
 /* group.c */

@@ -20,10 +20,6 @@
 #define BUCKETS_AHEAD 8
 #define NULL_HASH 0x5bd1e995
 
-/* Rows are told apart by this many bits of their keys' addresses. */
-#define ADDRESS_BITS 14
-#define MIN_ROWS_TO_SHARE 32
-
 typedef struct Lookup
 {
 	const GroupTable *table;
@@ -81,8 +77,17 @@ uint32 *
 group_hash(const GroupLayout *layout, const Vector *keys, int n)
 {
 	uint32 *hashes = palloc0(n * sizeof(uint32));
+	uint32 *of_entries;
 
-	hash_rows(layout, keys, n, hashes);
+	if (!group_keys_are_coded(layout, keys))
+	{
+		hash_rows(layout, keys, n, hashes);
+		return hashes;
+	}
+	of_entries =
+		group_hash(layout, &(Vector){keys->dictionary}, keys->nentries);
+	for (int i = 0; i < n; i++)
+		hashes[i] = of_entries[keys->values[i]];
 	return hashes;
 }
 
@@ -385,25 +390,15 @@ look_up_dense(const GroupTable *table, const Vector *key, int n, MinMax range)
 	return lookup.groups;
 }
 
-static inline Size
-address_slot(Datum pointer)
-{
-	return pointer * UINT64CONST(0x9e3779b97f4a7c15) >> (64 - ADDRESS_BITS);
-}
-
-/*
- * The log stores a batch's repeated values once, so rows with the same key
- * mostly point to the same bytes.  Only the first of them is looked up.
- */
+/* Looks up each entry of the dictionary that the rows use, in their order. */
 static Groups
-look_up_shared(const GroupTable *table, const Vector *key, int n)
+look_up_coded(const GroupTable *table, const Vector *key, int n)
 {
-	const Datum *values = key->values;
-	uint16 first_in_slot[1 << ADDRESS_BITS];
-	uint16 leaders[MAX_BATCH_ROWS];
-	uint16 places[MAX_BATCH_ROWS]; /* of each leader among the leaders */
-	uint16 rows[MAX_BATCH_ROWS];
-	bool leads[MAX_BATCH_ROWS];
+	const Datum *codes = key->values;
+	uint16 *firsts =
+		palloc(key->nentries * sizeof(uint16)); /* row, then place */
+	uint16 *rows = palloc(n * sizeof(uint16));
+	bool *is_first = palloc(n);
 	Groups groups = groups_allocate(n);
 	Vector distinct;
 	Groups found;
@@ -411,25 +406,23 @@ look_up_shared(const GroupTable *table, const Vector *key, int n)
 
 	UNROLLED
 	for (int i = n - 1; i >= 0; i--)
-		first_in_slot[address_slot(values[i])] = i;
+		firsts[codes[i]] = i;
+	UNROLLED
 	for (int i = 0; i < n; i++)
+		is_first[i] = firsts[codes[i]] == i;
+	count = rows_where(is_first, n, rows);
+	distinct = (Vector){palloc(count * sizeof(Datum))};
+	for (int place = 0; place < count; place++)
 	{
-		int first = first_in_slot[address_slot(values[i])];
-		int behind = (i - first) * (values[first] == values[i]);
-
-		leaders[i] = i - behind;
-		leads[i] = behind == 0;
+		distinct.values[place] = key->dictionary[codes[rows[place]]];
+		firsts[codes[rows[place]]] = place;
 	}
-	count = rows_where(leads, n, rows);
-	distinct = vector_gather(key, rows, count);
-	found = look_up_each(table, &distinct, count);
 
-	for (int i = 0; i < count; i++)
-		places[rows[i]] = i;
+	found = look_up_each(table, &distinct, count);
 	UNROLLED
 	for (int i = 0; i < n; i++)
 	{
-		int place = places[leaders[i]];
+		int place = firsts[codes[i]];
 
 		groups.records[i] = found.records[place];
 		groups.refs[i] = found.refs[place];
@@ -461,13 +454,11 @@ group_find(const GroupTable *table, const Vector *keys)
 Groups
 group_lookup(const GroupTable *table, const Vector *keys, int n)
 {
-	const GroupLayout *layout = table->layout;
 	MinMax range;
 
 	if (is_dense(table, keys, n, &range))
 		return look_up_dense(table, keys, n, range);
-	if (n >= MIN_ROWS_TO_SHARE && group_key_is_shared(layout) &&
-		keys[0].nulls == NULL)
-		return look_up_shared(table, keys, n);
+	if (group_keys_are_coded(table->layout, keys))
+		return look_up_coded(table, keys, n);
 	return look_up_each(table, keys, n);
 }

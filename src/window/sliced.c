@@ -12,6 +12,8 @@
 #include "log/segment.h"
 #include "window/slice.h"
 
+#define MAX_PASSES 128
+
 typedef struct Sliced
 {
 	Windower base;
@@ -39,6 +41,7 @@ typedef struct Assignment
 	const Vector *keys;
 	char **records;	 /* NULL for a row in no window */
 	uint8 *verdicts; /* NULL while every row is in a slice, and accepted */
+	int assigned;
 } Assignment;
 
 static Tick
@@ -170,24 +173,40 @@ assign_to_span(Sliced *self, Assignment *batch, Span span, const uint16 *rows,
 		batch->records[rows[i]] = records[i];
 }
 
-/* A pass for each span, since a batch's rows alternate between them at random. */
+/*
+ * Assigns those of n rows, from the first'th on, that have at least this time.
+ * It takes a pass for each span, since rows alternate between them at random.
+ * Rows that are spread too thinly for that are taken in halves.
+ */
 static void
-assign(Sliced *self, Assignment *batch)
+assign(Sliced *self, Assignment *batch, int first, int n, TimestampTz from)
 {
-	bool *inside = palloc(batch->n);
-	uint16 *rows = palloc(batch->n * sizeof(uint16));
-	TimestampTz from = DT_NOBEGIN;
+	const TimestampTz *times = batch->times + first;
+	bool *inside = palloc(n);
+	uint16 *rows = palloc(n * sizeof(uint16));
+	TimestampTz least;
 
-	batch->records = palloc0(batch->n * sizeof(char *));
-	for (int left = batch->n, n; left > 0; left -= n)
+	for (int pass = 0; (least = least_from(times, n, from)) != DT_NOEND; pass++)
 	{
-		Span span = span_of(self, least_from(batch->times, batch->n, from));
+		Span span;
+		int count;
 
+		if (pass == MAX_PASSES)
+		{
+			assign(self, batch, first, n / 2, from);
+			assign(self, batch, first + n / 2, n - n / 2, from);
+			return;
+		}
 		CHECK_FOR_INTERRUPTS();
-		flag_between(batch->times, batch->n, span.range.from, span.range.to - 1,
-					 inside);
-		n = rows_where(inside, batch->n, rows);
-		assign_to_span(self, batch, span, rows, n);
+		span = span_of(self, least);
+		flag_between(times, n, span.range.from, span.range.to - 1, inside);
+		count = rows_where(inside, n, rows);
+		for (int i = 0; first > 0 && i < count; i++)
+			rows[i] += first;
+		assign_to_span(self, batch, span, rows, count);
+		batch->assigned += count;
+		if (batch->assigned == batch->n)
+			return;
 		from = span.range.to;
 	}
 }
@@ -205,7 +224,10 @@ sliced_add(Windower *windower, int input, Batch *batch)
 		batch->times.greatest < span.range.to)
 		assign_to_span(self, &assignment, span, NULL, n);
 	else
-		assign(self, &assignment);
+	{
+		assignment.records = palloc0(n * sizeof(char *));
+		assign(self, &assignment, 0, n, DT_NOBEGIN);
+	}
 
 	if (assignment.verdicts != NULL)
 	{

@@ -8,7 +8,6 @@
 #include "common/hashfn.h"
 
 #include "compat/vectorized.h"
-#include "log/decimal.h"
 #include "window/windower.h"
 
 static const WindowerMethods *const methods_by_kind[] = {
@@ -95,6 +94,22 @@ windower_firing(Windower *windower)
 	return windower->firing;
 }
 
+/*
+ * How many of a batch's rows to add at a time.  The more rows share an entry of
+ * a dictionary, the fewer lookups there are.
+ */
+int
+windower_rows_at_once(const Windower *windower, int input, const Batch *batch)
+{
+	List *terms = windower->plan->inputs[input].keys;
+
+	if (terms != NIL && !window_is_keyed(windower->def) &&
+		group_keys_are_coded(&windower->layout,
+							 &batch->terms[linitial_int(terms)]))
+		return MAX_BATCH_ROWS;
+	return LOOKUP_ROWS;
+}
+
 /* A batch's keys, in stored form. */
 Vector *
 windower_keys(Windower *windower, int input, const Batch *batch)
@@ -103,10 +118,7 @@ windower_keys(Windower *windower, int input, const Batch *batch)
 	Vector *keys = palloc(list_length(terms) * sizeof(Vector));
 
 	for (int k = 0; k < list_length(terms); k++)
-	{
 		keys[k] = batch->terms[list_nth_int(terms, k)];
-		vector_expand(&keys[k], batch->n);
-	}
 	return group_stored_keys(&windower->layout, keys, batch->n);
 }
 

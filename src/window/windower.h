@@ -132,6 +132,8 @@ extern Windower *windower_open(QueryPlan *plan, Arena *arena);
 extern void windower_begin(Windower *windower, Output *output);
 extern void windower_advance(Windower *windower, TimestampTz watermark);
 extern Firing *windower_firing(Windower *windower);
+extern int windower_rows_at_once(const Windower *windower, int input,
+								 const Batch *batch);
 extern Vector *windower_keys(Windower *windower, int input, const Batch *batch);
 extern bool *windower_flag_partition(Windower *windower, const Vector *keys,
 									 int n, uint32 part);
