@@ -129,9 +129,12 @@ insert_list(Run *run)
 	return n;
 }
 
+/* A run skips no page, since that may have another worker's rows. */
 static bool
-continues_run(const Run *run, const IndexInfo *info, TupleTableSlot *slot)
+continues_run(Run *run, const IndexInfo *info, TupleTableSlot *slot)
 {
+	ItemPointer last = &run->rows[run->nrows - 1];
+
 	for (int i = 0; i < info->ii_NumIndexAttrs; i++)
 	{
 		bool isnull;
@@ -140,9 +143,9 @@ continues_run(const Run *run, const IndexInfo *info, TupleTableSlot *slot)
 		if (isnull != run->nulls[i] || (!isnull && value != run->values[i]))
 			return false;
 	}
-	return ItemPointerCompare(unconstify(ItemPointerData *,
-										 &run->rows[run->nrows - 1]),
-							  &slot->tts_tid) < 0;
+	return ItemPointerCompare(last, &slot->tts_tid) < 0 &&
+		   ItemPointerGetBlockNumber(&slot->tts_tid) <=
+			   ItemPointerGetBlockNumber(last) + 1;
 }
 
 /* Indexes rows that have just been inserted in the table. */
