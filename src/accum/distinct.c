@@ -2,7 +2,7 @@
  * distinct.c
  *	  The kernel for count(DISTINCT x): a hash set in each group.
  *
- * A slot is one word, and zero when empty.  Integers of up to 36 bits share
+ * A slot is one word, and zero when empty.  Integers within 2^36 of zero share
  * slots: half the word numbers a block of 32 of them, and the other half has a
  * bit for each, so that a set of ids is small enough to stay in cache.  Larger
  * integers are in a second table, as they are.  For other types a slot is the

@@ -7,9 +7,9 @@
  * becomes its WHERE, and everything above it stays as it was.
  *
  * If that level has grouping sets, or joins the stream to something, the groups
- * are finer than its own: their keys include the stream's side of each
- *equality. The level then keeps its GROUP BY, and "rolls up" the groups, as by
- *summing their counts.
+ * are finer than its own: their keys include the stream's side of every join
+ * equality.  The level then keeps its GROUP BY, and "rolls up" the groups, as
+ * by summing their counts.
  */
 #include "postgres.h"
 
