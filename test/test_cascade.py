@@ -92,3 +92,20 @@ def test_cycles_are_refused(db, below):
         db.execute("SELECT streamwin.alter_window('minutes', query => %s)", [candles_of(below)])
     trade(db, range(7))
     check(db)
+
+
+def test_a_computed_integer_keeps_its_sign_downstream(db):
+    """hashtext returns its integer without extending the sign."""
+    db.execute("""
+        CREATE TABLE words (ts timestamptz, word text);
+        SELECT streamwin.create_stream('words', 'ts');
+        SELECT streamwin.create_window('up', streamwin.tumble('1 minute'),
+            'SELECT hashtext(word || count(*)) AS h FROM words GROUP BY word');
+        SELECT streamwin.create_window('down', streamwin.tumble('1 hour'),
+            'SELECT count(*), sum(h), min(h) FROM up WHERE h < 1000');
+        INSERT INTO words SELECT '2025-01-01', n FROM generate_series(1, 50) n;
+        SELECT streamwin.advance_watermark('words', '2025-02-01')""")
+    db.sync()
+    db.assert_same(
+        "SELECT count, sum, min FROM down", "SELECT count(*), sum(h), min(h) FROM up WHERE h < 1000"
+    )

@@ -364,7 +364,8 @@ def test_a_prepared_insert_follows_changes_to_its_stream(db):
     db.execute("""
         CREATE TABLE kept (ts timestamptz, a int, b text);
         SELECT streamwin.create_stream('kept', 'ts', columns => '{a}');
-        CREATE FUNCTION never() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE no_data_found; END';
+        CREATE FUNCTION never() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN RAISE no_data_found; END';
         CREATE TRIGGER own AFTER INSERT ON kept FOR EACH ROW WHEN (NEW.a < 0)
             EXECUTE FUNCTION never();
         PREPARE add (int) AS INSERT INTO kept VALUES ('2025-01-01', $1, 'x')""")

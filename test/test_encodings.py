@@ -1,5 +1,7 @@
 """Values come out of the log, the hash tables and the kernels as they went in."""
 
+import itertools
+
 import pytest
 
 ROWS = 18000
@@ -56,7 +58,7 @@ def check(db, column, *queries):
             f"SELECT streamwin.create_window('w{n}', streamwin.hop('2 h', '1 h'), %s)", [query]
         )
     cuts = [0, 1, 3, 10, 18, 27, 43, 60, 125, 1149, 2174, 7000, ROWS]
-    for first, end in zip(cuts, cuts[1:], strict=False):
+    for first, end in itertools.pairwise(cuts):
         db.execute(f"INSERT INTO s SELECT * FROM source WHERE i >= {first} AND i < {end}")
         if end == 2174:
             db.sync()

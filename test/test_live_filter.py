@@ -68,7 +68,8 @@ def test_parameters_and_joins(db):
         CREATE FUNCTION rows_of(wanted int) RETURNS bigint LANGUAGE plpgsql AS
             'BEGIN RETURN (SELECT sum(n) FROM w_live WHERE k IN (wanted, 1)); END'""")
     assert db.assert_same(
-        "SELECT j, rows_of(j), (SELECT sum(n) FROM w_live WHERE k = j) FROM generate_series(1, 4) j",
+        """SELECT j, rows_of(j), (SELECT sum(n) FROM w_live WHERE k = j)
+           FROM generate_series(1, 4) j""",
         """SELECT j, (SELECT sum(n) FROM whole WHERE k IN (j, 1)),
                   (SELECT sum(n) FROM whole WHERE k = j) FROM generate_series(1, 4) j""",
     )
@@ -99,3 +100,18 @@ def test_a_readers_function_keeps_the_readers_rights(db):
         PREPARE q (int) AS
             SELECT count(*) FROM w_live WHERE pg_temp.same(k) = 1 AND k = pg_temp.same($1)""")
     assert db.value("EXECUTE q (1)") > 0
+
+
+def test_a_slow_condition_does_not_hold_up_the_window(db):
+    db.execute("""
+        CREATE TABLE s (ts timestamptz, k int);
+        SELECT streamwin.create_stream('s', 'ts');
+        SELECT streamwin.create_window('w', streamwin.tumble('1 day'),
+                                       'SELECT k, 1 / (count(*) - 1) AS fails FROM s GROUP BY k');
+        INSERT INTO s SELECT '2025-01-01', k / 2 FROM generate_series(0, 2000) k;
+        SET plan_cache_mode = force_generic_plan;
+        PREPARE q (int[]) AS SELECT count(fails) FROM w_live WHERE k = ANY ($1)""")
+    db.sync()
+    # Only a reader that has let go of the worker's state computes the last group, and raises.
+    with pytest.raises(psycopg.errors.DivisionByZero):
+        db.execute("EXECUTE q (array_fill(-1, '{2000000}'))")

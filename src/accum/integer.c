@@ -5,8 +5,8 @@
  * A narrow integer's Datum is sign-extended, so one kernel serves all widths.
  *
  * Each kernel has one word that every row changes.  Where three or four have
- * the same argument, they form a summary: their words are the lanes of one
- * vector, and a row updates them all at once.
+ * the same argument or none, they form a summary: their words are the lanes of
+ * one vector, and a row updates them all at once.
  */
 #include "postgres.h"
 

@@ -122,7 +122,6 @@ sum_finish(Accum *accum, const Arena *arena, const char *record, bool *isnull)
 	Datum sum;
 
 	*isnull = !state->seen;
-
 	sum = scaled_to_numeric(state->sum / unused_scale, state->scale);
 	if (rest->length > 0)
 		sum =

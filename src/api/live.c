@@ -4,7 +4,7 @@
  *
  * A reader who asks for a few keys should not pay for all.  So the planner is
  * made to pass the conditions on open_rows() as a second argument, which SQL
- * cannot supply.  They also stay where they are, and only save work.
+ * cannot supply.  The conditions also stay in the plan, so this only saves work.
  */
 #include "postgres.h"
 

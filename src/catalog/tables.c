@@ -202,8 +202,8 @@ catalog_scan_begin(CatalogScan *scan, CatalogTable table, Snapshot snapshot,
 /*
  * Testing a row sets a hint bit, and a chunk has a page to itself, so reading
  * the log would dirty all of it, and with checksums copy it to the WAL.  But
- * rows that another transaction inserted, and none has deleted, are visible
- * all alike.
+ * the rows that one other transaction inserted, if none has deleted them, are
+ * all visible or all invisible.
  */
 static bool
 is_visible(CatalogScan *scan, HeapTupleHeader row)

@@ -468,7 +468,6 @@ clock_save(const Clock *clock, BlobWriter *out)
 		Ref ref;
 
 		blob_put(out, stream->state->source_column);
-
 		blob_put(out, stream->state->latest);
 		blob_put(out, stream->state->ahead);
 		disorder_save_stream(clock->arena, &stream->state->disorder, out);
@@ -493,7 +492,6 @@ clock_load(Clock *clock, BlobReader *in)
 		ClockStream *stream = &clock->streams[i];
 
 		blob_get(in, stream->state->source_column);
-
 		blob_get(in, stream->state->latest);
 		blob_get(in, stream->state->ahead);
 		disorder_load_stream(clock->arena, &stream->state->disorder, in);

@@ -170,7 +170,12 @@ copy_groups(Engine *engine, dsa_area *area, dsa_pointer description,
 		return groups;
 	windower_copy_keys(engine->windower, groups, filter);
 	arena_reset(groups);
-	return engine->groups;
+	if (!key_filter_gave_up(filter))
+		return engine->groups;
+
+	/* This leaves it ready for recovery, should the copy fail. */
+	arena_reset(engine->groups);
+	return arena_copy(area, description, false);
 }
 
 static bool

@@ -39,7 +39,8 @@ column_add(ColumnBuilder *builder, ValueType *type, int row,
 		builder->nnulls++;
 	}
 	else if (type->byval)
-		*(Datum *) value_reserve(&builder->data, sizeof(Datum)) = value->value;
+		*(Datum *) value_reserve(&builder->data, sizeof(Datum)) =
+			sign_extend(value->value, type->length);
 	else
 		value_write(&builder->data, type, value->value);
 }

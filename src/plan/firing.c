@@ -31,7 +31,6 @@ typedef struct Source
 	RowSource base; /* of row images, or of records if it is aggregated */
 	Firing *firing;
 	PlanInput *input;
-
 	int64 capacity;
 	double estimate;
 	Datum *values;

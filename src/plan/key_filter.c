@@ -2,23 +2,33 @@
  * key_filter.c
  *	  Evaluating a reader's conditions on the keys of groups.
  *
- * That happens with the rights of the window's owner, and while the worker is
- * kept waiting.  So a condition may call nothing but leakproof, immutable
- * functions, which only a superuser can declare.
+ * That happens with the rights of the window's owner, so a condition may call
+ * only built-in functions that are leakproof and immutable.  It also keeps the
+ * worker waiting, so a filter that takes longer than copying would gives up.
  */
 #include "postgres.h"
 
+#include "access/transam.h"
 #include "catalog/pg_proc.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/lsyscache.h"
+#include "utils/timestamp.h"
 
 #include "plan/firing.h"
 #include "plan/key_filter.h"
+
+/* A filter may take this long, and a microsecond more for so many groups. */
+#define GRACE_USECS 10000
+#define GROUPS_PER_USEC 5
+#define GROUPS_PER_CHECK 32
 
 struct KeyFilter
 {
 	ExprContext *context; /* its scan tuple has the keys */
 	ExprState *conditions;
+	int64 ngroups;
+	TimestampTz started;
+	bool gave_up;
 };
 
 typedef struct KeyFinder
@@ -30,7 +40,7 @@ typedef struct KeyFinder
 static bool
 function_may_harm(Oid function, void *context)
 {
-	return !get_func_leakproof(function) ||
+	return function >= FirstGenbkiObjectId || !get_func_leakproof(function) ||
 		   func_volatile(function) != PROVOLATILE_IMMUTABLE;
 }
 
@@ -135,7 +145,7 @@ key_filter_create(const QueryPlan *plan, const AttrNumber *attnums,
 	if (usable == NIL)
 		return NULL;
 
-	filter = palloc(sizeof(KeyFilter));
+	filter = palloc0(sizeof(KeyFilter));
 	filter->conditions = ExecInitQual(usable, NULL);
 	filter->context = CreateStandaloneExprContext();
 	filter->context->ecxt_param_list_info = params;
@@ -145,16 +155,40 @@ key_filter_create(const QueryPlan *plan, const AttrNumber *attnums,
 	return filter;
 }
 
+static void
+check_time(KeyFilter *filter)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	CHECK_FOR_INTERRUPTS();
+	if (filter->ngroups == 0)
+		filter->started = now;
+	filter->gave_up =
+		now - filter->started > GRACE_USECS + filter->ngroups / GROUPS_PER_USEC;
+}
+
+/* If so, what it has let pass is of no use. */
+bool
+key_filter_gave_up(const KeyFilter *filter)
+{
+	return filter->gave_up;
+}
+
 bool
 key_filter_passes(KeyFilter *filter, const Arena *arena,
 				  const GroupLayout *layout, const char *record)
 {
 	ExprContext *context = filter->context;
 	TupleTableSlot *slot = context->ecxt_scantuple;
-	MemoryContext previous =
-		MemoryContextSwitchTo(context->ecxt_per_tuple_memory);
+	MemoryContext previous;
 
-	CHECK_FOR_INTERRUPTS();
+	if (filter->gave_up)
+		return false;
+	if (filter->ngroups % GROUPS_PER_CHECK == 0)
+		check_time(filter);
+	filter->ngroups++;
+
+	previous = MemoryContextSwitchTo(context->ecxt_per_tuple_memory);
 	for (int k = 0; k < layout->nkeys; k++)
 		slot->tts_values[k] =
 			group_key(arena, &layout->keys[k], record, &slot->tts_isnull[k]);

@@ -16,6 +16,7 @@ extern bool key_filter_is_harmless(Node *condition);
 extern KeyFilter *key_filter_create(const QueryPlan *plan,
 									const AttrNumber *attnums, List *conditions,
 									ParamListInfo params);
+extern bool key_filter_gave_up(const KeyFilter *filter);
 extern bool key_filter_passes(KeyFilter *filter, const Arena *arena,
 							  const GroupLayout *layout, const char *record);
 

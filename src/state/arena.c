@@ -104,7 +104,7 @@ carve(Arena *arena, Size size)
 	Size gap = 0;
 	Ref ref;
 
-	/* What fits one cache line should not straddle two. */
+	/* A multiple of half a cache line should touch no more lines than it must. */
 	if (size % (CACHE_LINE / 2) == 0)
 		gap = arena->left %
 			  (size % CACHE_LINE == 0 ? CACHE_LINE : CACHE_LINE / 2);

@@ -427,6 +427,7 @@ look_up_coded(const GroupTable *table, const Vector *key, int n)
 		groups.records[i] = found.records[place];
 		groups.refs[i] = found.refs[place];
 	}
+	pfree(firsts); /* it can be far longer than the rows are many */
 	groups.created = found.created;
 	groups.ncreated = found.ncreated;
 	return groups;

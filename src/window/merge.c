@@ -33,7 +33,6 @@ struct Merger
 	Windower *windower;
 	const Grid *grid;
 	MemoryContext chunk_context;
-
 	int nlevels;
 	Level levels[MAX_LEVELS];
 };

@@ -63,7 +63,7 @@ slice_drop(const SliceSet *set, Ref ref)
 	arena_free(set->arena, ref, sizeof(Slice));
 }
 
-/* Reads up to a batch of a slice's records, from *position 0 on. */
+/* Reads the next LOOKUP_ROWS of a slice's records; *position starts at 0. */
 int
 slice_read(const Arena *arena, const Slice *slice, uint32 *position,
 		   char **records)

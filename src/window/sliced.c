@@ -193,6 +193,7 @@ assign(Sliced *self, Assignment *batch, int first, int n, TimestampTz from)
 
 		if (pass == MAX_PASSES)
 		{
+			check_stack_depth();
 			assign(self, batch, first, n / 2, from);
 			assign(self, batch, first + n / 2, n - n / 2, from);
 			return;

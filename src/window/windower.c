@@ -151,7 +151,6 @@ windower_save(Windower *windower, BlobWriter *out)
 {
 	blob_put(out, windower->state->watermark);
 	blob_put(out, windower->state->fired_to);
-
 	windower->methods->save(windower, out);
 }
 
