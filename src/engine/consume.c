@@ -18,6 +18,9 @@
 /* What reading a commit record costs, in bytes of segments. */
 #define COMMIT_COST 512
 
+/* Units and rows between two looks at the clock; a one-row commit has four. */
+#define WORK_PER_CLOCK_READING 4
+
 static int
 compare_numbers(const void *a, const void *b)
 {
@@ -252,14 +255,22 @@ engine_consume(Engine *engine, int64 through, TimestampTz deadline)
 {
 	const Output *output = engine->windower->output;
 	LogReader reader;
-	bool more;
-	int units = 0;
+	bool more = true;
+	int64 work = 0;
 
 	open_log(&reader, engine->def, engine->state->cursor.commit);
-	do
+	while (more)
+	{
+		int64 rows = engine->state->cursor.rows;
+
 		more = do_unit(engine, &reader, through);
-	while (more && (output == NULL || !output->full) &&
-		   (++units % 4 != 0 || GetCurrentTimestamp() < deadline));
+		work += 1 + engine->state->cursor.rows - rows;
+		if (output != NULL && output->full)
+			break;
+		if (work >= WORK_PER_CLOCK_READING && GetCurrentTimestamp() >= deadline)
+			break;
+		work %= WORK_PER_CLOCK_READING;
+	}
 	log_close(&reader);
 	return !more;
 }
