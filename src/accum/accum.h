@@ -35,7 +35,7 @@ enum
 
 /* For a context that is reset after each batch, and should keep its memory. */
 #define BATCH_CONTEXT_SIZES \
-	((Size) 1024 * 1024), ((Size) 1024 * 1024), ALLOCSET_DEFAULT_MAXSIZE
+	((Size) 256 * 1024), ((Size) 256 * 1024), ALLOCSET_DEFAULT_MAXSIZE
 
 typedef struct Accum Accum;
 typedef struct Summary Summary;

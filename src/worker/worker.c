@@ -7,6 +7,10 @@
  */
 #include "postgres.h"
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 #include "access/twophase.h"
 #include "access/xact.h"
 #include "pgstat.h"
@@ -214,6 +218,19 @@ fix_settings(void)
 			SetConfigOption(settings[i][0], settings[i][1], PGC_SUSET,
 							PGC_S_OVERRIDE);
 	}
+}
+
+/*
+ * A segment's columns are too large for a memory context to keep.  glibc would
+ * return them to the kernel after each segment, and fault them in again.
+ */
+static void
+keep_freed_memory(void)
+{
+#ifdef __GLIBC__
+	mallopt(M_MMAP_THRESHOLD, 1024 * 1024);
+	mallopt(M_TRIM_THRESHOLD, 8 * 1024 * 1024);
+#endif
 }
 
 static void
@@ -534,6 +551,7 @@ streamwin_worker_main(Datum arg)
 							  ALLOCSET_DEFAULT_SIZES);
 	MemoryContextSwitchTo(worker.round_context);
 	fix_settings();
+	keep_freed_memory();
 	consumers_watch();
 
 	for (;;)
