@@ -76,14 +76,19 @@ def test_parameters_and_joins(db):
     assert db.rows("EXPLAIN VERBOSE SELECT * FROM w_live WHERE k = 1")
 
 
-def test_only_the_wanted_groups_are_computed(db):
+def load_failing(db, keys):
+    """Computing the group of a key that comes only once raises an error."""
     db.execute("""
         CREATE TABLE s (ts timestamptz, k int);
         SELECT streamwin.create_stream('s', 'ts');
         SELECT streamwin.create_window('w', streamwin.tumble('1 day'),
-            'SELECT k, 1 / (count(*) - 1) AS fails FROM s GROUP BY k');
-        INSERT INTO s VALUES ('2025-01-01', 1), ('2025-01-01', 2), ('2025-01-01', 2)""")
+            'SELECT k, 1 / (count(*) - 1) AS fails FROM s GROUP BY k')""")
+    db.copy_rows("s", [("2025-01-01", k) for k in keys])
     db.sync()
+
+
+def test_only_the_wanted_groups_are_computed(db):
+    load_failing(db, [1, 2, 2])
     assert db.rows("SELECT fails FROM w_live WHERE k = 2") == [(1,)]
     with pytest.raises(psycopg.errors.DivisionByZero):
         db.execute("SELECT fails FROM w_live WHERE k < 3")
@@ -103,15 +108,11 @@ def test_a_readers_function_keeps_the_readers_rights(db):
 
 
 def test_a_slow_condition_does_not_hold_up_the_window(db):
+    load_failing(db, [n // 2 for n in range(2001)])
     db.execute("""
-        CREATE TABLE s (ts timestamptz, k int);
-        SELECT streamwin.create_stream('s', 'ts');
-        SELECT streamwin.create_window('w', streamwin.tumble('1 day'),
-                                       'SELECT k, 1 / (count(*) - 1) AS fails FROM s GROUP BY k');
-        INSERT INTO s SELECT '2025-01-01', k / 2 FROM generate_series(0, 2000) k;
         SET plan_cache_mode = force_generic_plan;
         PREPARE q (int[]) AS SELECT count(fails) FROM w_live WHERE k = ANY ($1)""")
-    db.sync()
+
     # Only a reader that has let go of the worker's state computes the last group, and raises.
     with pytest.raises(psycopg.errors.DivisionByZero):
         db.execute("EXECUTE q (array_fill(-1, '{2000000}'))")
