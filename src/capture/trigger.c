@@ -139,9 +139,10 @@ check_expanded_call(FunctionCallInfo fcinfo, const CapturedStream *stream)
 	List *args = ((FuncExpr *) fcinfo->flinfo->fn_expr)->args;
 	bool fits = PG_NARGS() - FIRST_COLUMN_ARG == stream->layout.row.n;
 
-	for (int i = 0; fits && PG_GETARG_OID(0) == stream->def->relid &&
-					i < stream->layout.row.n;
-		 i++)
+	/* A partition has numbers of its own, but is planned at its first row. */
+	bool is_partition = PG_GETARG_OID(0) != stream->def->relid;
+
+	for (int i = 0; fits && !is_partition && i < stream->layout.row.n; i++)
 		fits = list_nth_node(Var, args, FIRST_COLUMN_ARG + i)->varattno ==
 			   ((StreamColumn *) list_nth(stream->def->columns, i))->attnum;
 	if (!fits)

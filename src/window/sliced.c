@@ -12,6 +12,7 @@
 #include "log/segment.h"
 #include "window/slice.h"
 
+/* Spans that assign() takes from some rows before it halves them. */
 #define MAX_PASSES 128
 
 typedef struct Sliced
